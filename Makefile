@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV   ?= .venv
+BIN    := $(VENV)/bin
+
+.PHONY: demo dev test lint
+
+demo: $(VENV)/.server  ## A guided run on a throwaway stack. FILE=chat.json records your own.
+	@$(BIN)/intentlog demo $(if $(FILE),"$(FILE)")
+
+dev: $(VENV)/.server  ## A lasting local stack, with its data in .intentlog/
+	@$(BIN)/intentlog dev
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+	  "intentlog needs Python 3.11 or newer. Name one: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.server: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing intentlog into $(VENV), which takes a minute or two..."
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[server]"
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.server
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[server,dev]"
+	@touch $@

@@ -1,0 +1,172 @@
+"""Every error that intentlog raises, sorted by what the caller does next.
+
+An error's `code` is stable and is what crosses the queue and HTTP; its message is for people.
+"""
+
+from typing import ClassVar, Self
+from uuid import UUID
+
+import msgspec
+
+
+class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An error as data."""
+
+    code: str
+    message: str
+    rule: str | None = None
+    intent_id: UUID | None = None
+    episode_id: UUID | None = None
+
+
+class IntentlogError(Exception):
+    """The base of all our errors. `rule` names the ASTP rule behind a refusal, if there is one."""
+
+    code: str = "error"
+    _by_code: ClassVar[dict[str, type["IntentlogError"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        IntentlogError._by_code.setdefault(cls.code, cls)
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        rule: str | None = None,
+        intent_id: UUID | None = None,
+        episode_id: UUID | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.rule = rule
+        self.intent_id = intent_id
+        self.episode_id = episode_id
+
+    def about(self, intent_id: UUID, episode_id: UUID) -> Self:
+        """Name the intent that this error answers."""
+        self.intent_id = intent_id
+        self.episode_id = self.episode_id or episode_id
+        return self
+
+    def problem(self) -> Problem:
+        return Problem(self.code, self.message, self.rule, self.intent_id, self.episode_id)
+
+    @staticmethod
+    def from_problem(problem: Problem) -> "IntentlogError":
+        """Rebuild an error. A code from a newer service becomes a plain `IntentlogError`."""
+        error = IntentlogError._by_code.get(problem.code, IntentlogError)(
+            problem.message,
+            rule=problem.rule,
+            intent_id=problem.intent_id,
+            episode_id=problem.episode_id,
+        )
+        error.code = problem.code
+        return error
+
+
+# Fix the request. Nothing was stored, and the key is still free.
+
+
+class InvalidRequest(IntentlogError):
+    code = "invalid_request"
+
+
+class UnsupportedVersion(InvalidRequest):
+    code = "unsupported_version"
+
+
+class TooLarge(InvalidRequest):
+    code = "too_large"
+
+
+class Unauthorized(IntentlogError):
+    code = "unauthorized"
+
+
+class Forbidden(Unauthorized):
+    code = "forbidden"
+
+
+class Overtaken(IntentlogError):
+    """The writer gave this intent up, and a later one of its writes has been decided since."""
+
+    code = "overtaken"
+
+
+class NotFound(IntentlogError):
+    code = "not_found"
+
+
+# A refusal is an intent's outcome. Repeating the intent gets the same refusal, for ever.
+
+
+class Refused(IntentlogError):
+    code = "refused"
+
+
+class UnknownEpisode(Refused, NotFound):
+    code = "unknown_episode"
+
+
+class EpisodeExists(Refused):
+    code = "episode_exists"
+
+
+class EpisodeFinished(Refused):
+    code = "episode_finished"
+
+
+class WriteFailed(Refused):
+    """The intent could not be committed even by itself, with every store healthy."""
+
+    code = "failed"
+
+
+class KeyConflict(IntentlogError):
+    """The key was used before, for another body. The first write stands."""
+
+    code = "key_conflict"
+
+
+# Try again later.
+
+
+class Unavailable(IntentlogError):
+    """A store or the service is out of reach."""
+
+    code = "unavailable"
+
+
+class QueueFull(Unavailable):
+    code = "queue_full"
+
+
+class Resend(IntentlogError):
+    """An earlier write of this writer is missing. Clients handle this; callers never see it."""
+
+    code = "resend"
+
+
+class OutcomeUnknown(IntentlogError, TimeoutError):
+    """No answer came in time. The write may have committed, and may still commit."""
+
+    code = "outcome_unknown"
+
+
+class NotSealed(IntentlogError):
+    code = "not_sealed"
+
+
+# An operator has to act.
+
+
+class BadSetup(IntentlogError):
+    """A setting is wrong, or something that intentlog needs is not there."""
+
+    code = "bad_setup"
+
+
+class CorruptData(IntentlogError):
+    """Stored data does not match its hash or its checksum, or is missing."""
+
+    code = "corrupt_data"
