@@ -1,0 +1,120 @@
+"""What the three servers share: a folder, a port, a log, and how they start and end."""
+
+import asyncio
+import os
+import signal
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from intentlog.local.access import Access
+from intentlog.local.files import tail
+from intentlog.local.process import POLL_SECONDS, Process, end_leftovers
+from intentlog.protocol.errors import BadSetup
+
+PID_FILE = "server.pid"
+START_SECONDS = 120  # Long enough for Postgres to replay its log after a crash.
+_PROBE_SECONDS = 10
+
+
+class Server(ABC):
+    """One server. It can be stopped or killed, and started again with the same port and data."""
+
+    name: ClassVar[str]
+    _stop_signal: ClassVar[signal.Signals] = signal.SIGTERM
+
+    def __init__(self, program: Path, stack_folder: Path, access: Access) -> None:
+        self.port = access.port
+        self.folder = stack_folder / self.name
+        self.log = self.folder / "server.log"
+        self._program = program
+        self._password = access.password
+        self._process: Process | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.exit_code is None
+
+    @property
+    def pid(self) -> int:
+        """The pid of the latest run, which may have ended."""
+        if self._process is None:
+            raise RuntimeError(f"{self.name} has never been started")
+        return self._process.pid
+
+    @property
+    @abstractmethod
+    def env(self) -> dict[str, str]:
+        """The settings that lead a client here. They include the password."""
+
+    async def start(self) -> None:
+        """Return once the server answers. A start that fails or is cancelled leaves no process."""
+        if self.running:
+            return
+        try:
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            await end_leftovers(self.folder / PID_FILE)  # Before `_launch` touches their files.
+            await self._launch()
+            await self._wait_until_ready()
+        except BaseException as error:
+            self.kill_now()
+            if isinstance(error, OSError):
+                raise BadSetup(f"{self.name} could not be started: {error}.") from error
+            raise
+
+    async def stop(self) -> None:
+        """Shut down cleanly."""
+        if self._process is not None:
+            await self._process.stop()
+
+    async def kill(self) -> None:
+        """Crash: SIGKILL the server and its children."""
+        self.kill_now()
+
+    def kill_now(self) -> None:
+        """Like `kill`, for clean-up that a cancellation must not interrupt."""
+        if self._process is not None:
+            self._process.kill()
+
+    @abstractmethod
+    async def _launch(self) -> None:
+        """Prepare the folder and `_spawn` the server."""
+
+    @abstractmethod
+    async def _ready(self) -> bool:
+        """Log in, and create what clients expect. Logging in shows that the server is ours."""
+
+    async def _spawn(self, command: Sequence[str | Path], **options: Any) -> Process:
+        # Nothing is inherited: the user's PG* and MINIO_* variables are meant for other servers.
+        env = {"PATH": os.defpath, "LC_ALL": "C", **options.pop("env", {})}
+        self._process = await Process.start(
+            command,
+            pid_file=self.folder / PID_FILE,
+            log=self.log,
+            stop_signal=self._stop_signal,
+            env=env,
+            cwd="/",  # The one folder that every user can enter.
+            umask=0o077,
+            **options,
+        )
+        return self._process
+
+    async def _wait_until_ready(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while self.running:
+            try:
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    if await self._ready():
+                        return
+            except OSError:  # Refused, reset or timed out.
+                pass
+            if time.monotonic() > deadline:
+                raise self._failure(f"did not answer within {START_SECONDS} seconds")
+            await asyncio.sleep(POLL_SECONDS)
+        raise self._failure("exited while starting")
+
+    def _failure(self, what: str) -> BadSetup:
+        last_lines = tail(self.log).replace(self._password, "[password]")
+        return BadSetup(f"{self.name} {what}. Its data was kept. {self.log} ends:\n{last_lines}")
