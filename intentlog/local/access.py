@@ -40,5 +40,5 @@ def _load(file: Path) -> dict[str, Access]:
     except msgspec.DecodeError as error:
         raise BadSetup(
             f"{file} is damaged: {error}. It holds the servers' passwords, and was left as it is. "
-            f"Restore it, or delete {file.parent} to start again with no data."
+            "Restore it, or choose another folder to start with no data."
         ) from error

@@ -97,7 +97,7 @@ class Postgres(Server):
         raise BadSetup(
             f"{self.folder} was made by PostgreSQL {wanted}, which PostgreSQL "
             f"{_major_version(self._program)} cannot open. The data was not touched. Put "
-            f"PostgreSQL {wanted} on PATH, or delete {self.folder.parent} to start with no data."
+            f"PostgreSQL {wanted} on PATH, or choose another folder to start with no data."
         )
 
     @contextmanager
@@ -128,8 +128,8 @@ class Postgres(Server):
         except asyncpg.InvalidPasswordError as error:
             raise BadSetup(
                 f"The Postgres on port {self.port} refuses the password in servers.json. The data "
-                f"was not touched. Restore that file, or delete {self.folder.parent} to start "
-                "with no data."
+                "was not touched. Restore that file, or choose another folder to start with "
+                "no data."
             ) from error
         except (asyncpg.PostgresError, asyncpg.InterfaceError):
             return False

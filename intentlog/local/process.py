@@ -80,7 +80,8 @@ class Process:
             )
             try:
                 os.ftruncate(lock, 0)
-                os.write(lock, _identity(psutil.Process(child.pid)).encode())
+                with suppress(psutil.NoSuchProcess):  # It may have exited already.
+                    os.write(lock, _identity(psutil.Process(child.pid)).encode())
                 return cls(child, stop_signal)
             except BaseException:
                 _kill_family(psutil.Process(child.pid))

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from intentlog.local.access import Access
 from intentlog.local.files import tail
+from intentlog.local.ports import is_free
 from intentlog.local.process import POLL_SECONDS, Process, end_leftovers
 from intentlog.protocol.errors import BadSetup
 
@@ -56,10 +57,15 @@ class Server(ABC):
         try:
             self.folder.mkdir(mode=0o700, exist_ok=True)
             await end_leftovers(self.folder / PID_FILE)  # Before `_launch` touches their files.
+            if not is_free(self.port):  # Or `_ready` would offer the password to a stranger.
+                raise BadSetup(
+                    f"{self.name} was not started: another program has taken port {self.port}. "
+                    "Stop that program, or start the stack again to get another port."
+                )
             await self._launch()
             await self._wait_until_ready()
-        except BaseException as error:
-            self.kill_now()
+        except (Exception, asyncio.CancelledError) as error:
+            await self.stop()  # Not `kill`: Postgres would leave its shared memory behind.
             if isinstance(error, OSError):
                 raise BadSetup(f"{self.name} could not be started: {error}.") from error
             raise

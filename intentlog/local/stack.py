@@ -18,6 +18,8 @@ from intentlog.local.redis import Redis
 from intentlog.local.server import PID_FILE, Server
 from intentlog.protocol.errors import BadSetup
 
+_ACCESS_FILE = "servers.json"
+
 
 class LocalStack:
     """PostgreSQL, Redis and MinIO, running for as long as an `async with` block.
@@ -66,10 +68,11 @@ class LocalStack:
         names = [Postgres.name, Redis.name, Minio.name]
         try:
             self._own_folder()
+            self._refuse_foreign_data(names)
             for name in names:  # Before ports are chosen, since an orphan would be holding one.
                 await end_leftovers(self.folder / name / PID_FILE)
             programs = await find_programs()
-            access = assign_access(self.folder / "servers.json", names)
+            access = assign_access(self.folder / _ACCESS_FILE, names)
         except OSError as error:
             raise BadSetup(
                 f"{self.folder} cannot hold the local servers' data: {error}. "
@@ -91,6 +94,18 @@ class LocalStack:
                 f"{self.folder} is in use by another running intentlog, which was not disturbed. "
                 "Stop that one first, or choose another folder."
             )
+
+    def _refuse_foreign_data(self, names: list[str]) -> None:
+        # The access file is written first, so a server's folder without it may not be ours.
+        if (self.folder / _ACCESS_FILE).exists():
+            return
+        for name in names:
+            if (self.folder / name).exists():
+                raise BadSetup(
+                    f"{self.folder} has a `{name}` in it but no {_ACCESS_FILE}, so it may not be "
+                    f"intentlog's. Nothing was changed. Restore {_ACCESS_FILE} if it was lost, "
+                    "or choose another folder."
+                )
 
     async def _start_servers(self) -> None:
         try:
