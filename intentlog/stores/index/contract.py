@@ -1,0 +1,95 @@
+"""What every index adapter promises."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+from uuid import UUID
+
+from intentlog.protocol.errors import BadSetup
+
+
+class Sparse(NamedTuple):
+    indices: list[int]
+    values: list[float]
+
+
+Vector = list[float] | Sparse
+
+
+class Place(NamedTuple):
+    """Where a passage sits in the record. This is a point's whole payload."""
+
+    workspace_id: int
+    episode_id: UUID
+    sequence_index: int
+    passage: int
+    agent: str
+    type: str
+    created_at_ms: int
+
+
+class Point(NamedTuple):
+    id: UUID
+    vector: Vector
+    place: Place
+
+
+class Match(NamedTuple):
+    place: Place
+    score: float
+
+
+class IndexInUse(BadSetup):
+    """The embedded engine's folder already has an owner."""
+
+    code = "index_in_use"
+
+
+class Index(Protocol):
+    """One engine, holding collections by name (`[a-z0-9_]+`).
+
+    Every call has a deadline and fails with `Unavailable`. A write that failed may have landed in
+    part, or may land later, so every write is repeatable. Only `create` makes a collection: were a
+    write to do so, it would hide a wipe.
+    """
+
+    async def create(self, collection: str, dimensions: int | None) -> None:
+        """Make sure that the collection and its payload indexes exist. `None` means sparse.
+
+        Raises `BadSetup` if it exists with another shape.
+        """
+
+    async def drop(self, collection: str) -> None:
+        """Remove the collection, if it exists."""
+
+    async def upsert(self, collection: str, points: Sequence[Point]) -> None:
+        """Add or replace points, and return once they are durable and searchable."""
+
+    async def delete(self, collection: str, ids: Sequence[UUID]) -> None:
+        """Remove points durably. Unknown ids are ignored."""
+
+    async def search(
+        self,
+        collection: str,
+        query: Vector,
+        *,
+        workspace_id: int,
+        episode_id: UUID | None = None,
+        limit: int,
+    ) -> list[Match]:
+        """Return one workspace's nearest points, best first."""
+
+    async def scroll(
+        self, collection: str, *, after: UUID | None, limit: int
+    ) -> list[tuple[UUID, Place]]:
+        """List points in id order, strictly after `after`. An empty page is the end."""
+
+    async def present(self, collection: str, ids: Sequence[UUID]) -> set[UUID]:
+        """Return those of `ids` that the collection holds."""
+
+    async def read_mark(self, collection: str) -> int | None:
+        """Return the mark: 0 if it was never written, `None` if the collection is missing."""
+
+    async def write_mark(self, collection: str, mark: int) -> None:
+        """Store one integer among the points, so that it is wiped or restored with them."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,101 @@
+"""How a collection is laid out. Both adapters follow this, so they hold the same data."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+from uuid import UUID
+
+from intentlog.protocol.errors import BadSetup
+from intentlog.stores.index.contract import Place, Point, Sparse, Vector
+
+# Vectors are named so that one point can later carry both kinds.
+DENSE = "dense"
+SPARSE = "sparse"
+
+# Qdrant Cloud refuses a filter on a key that has no index of the matching type.
+PAYLOAD_INDEXES = {"workspace_id": "integer", "episode_id": "uuid"}
+
+# The mark is a point with no vector and no workspace, which no search can find. An integer id
+# cannot collide with a UUID, and sorts before them all, so a scroll starts beyond it.
+MARK_ID = 0
+MARK_KEY = "mark"
+
+# A server takes 32 MiB in a request. Staying far below that also keeps each call short.
+SLICE_POINTS_MAX = 256
+SLICE_BYTES_MAX = 4 * 1024 * 1024
+
+
+def check_name(collection: str) -> None:
+    """The name becomes part of a URL or of a path."""
+    if not re.fullmatch(r"[a-z0-9_]{1,200}", collection):
+        raise ValueError(f"{collection!r} is not a collection name: use a-z, 0-9 and _.")
+
+
+def wrong_shape(collection: str, dimensions: int | None) -> BadSetup:
+    wanted = "sparse vectors" if dimensions is None else f"cosine vectors of size {dimensions}"
+    return BadSetup(
+        f"Qdrant has a collection {collection} that is not set up for {wanted}. Nothing was "
+        "changed. Check INTENTLOG_EMBEDDER, or rebuild the index with `intentlog reindex`."
+    )
+
+
+def payload_of(place: Place) -> dict[str, Any]:
+    return place._asdict() | {"episode_id": str(place.episode_id)}
+
+
+def place_of(payload: Mapping[str, Any] | None) -> Place:
+    fields = {name: (payload or {})[name] for name in Place._fields}
+    fields["episode_id"] = UUID(fields["episode_id"])
+    return Place(**fields)
+
+
+def mark_of(payload: Mapping[str, Any] | None) -> int:
+    return int((payload or {})[MARK_KEY])
+
+
+def vector_name(vector: Vector) -> str:
+    return SPARSE if isinstance(vector, Sparse) else DENSE
+
+
+def matches_nothing(query: Vector) -> bool:
+    return isinstance(query, Sparse) and not query.indices
+
+
+def search_filter(workspace_id: int, episode_id: UUID | None) -> dict[str, int | str]:
+    """Return the payload values that a match must have."""
+    required: dict[str, int | str] = {"workspace_id": workspace_id}
+    if episode_id is not None:
+        required["episode_id"] = str(episode_id)
+    return required
+
+
+def first_id_after(after: UUID | None) -> UUID | None:
+    """Qdrant's scroll offset is inclusive. Returns `None` if no id can follow."""
+    number = 0 if after is None else after.int + 1
+    return UUID(int=number) if number < 2**128 else None
+
+
+def id_slices(ids: Sequence[UUID]) -> Iterator[Sequence[UUID]]:
+    for start in range(0, len(ids), SLICE_POINTS_MAX):
+        yield ids[start : start + SLICE_POINTS_MAX]
+
+
+def point_slices(points: Sequence[Point]) -> Iterator[list[Point]]:
+    held: list[Point] = []
+    held_bytes = 0
+    for point in points:
+        point_bytes = _json_bytes_max(point)
+        if held and (len(held) == SLICE_POINTS_MAX or held_bytes + point_bytes > SLICE_BYTES_MAX):
+            yield held
+            held, held_bytes = [], 0
+        held.append(point)
+        held_bytes += point_bytes
+    if held:
+        yield held
+
+
+def _json_bytes_max(point: Point) -> int:
+    vector, place = point.vector, point.place
+    numbers = 2 * len(vector.indices) if isinstance(vector, Sparse) else len(vector)
+    # The longest float takes 24 bytes and a comma, and the longest escaped character takes 12.
+    return 512 + 25 * numbers + 12 * (len(place.agent) + len(place.type))

@@ -1,0 +1,231 @@
+"""The index on a Qdrant server, through qdrant-client's REST API."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from uuid import UUID
+
+import httpx
+from qdrant_client import AsyncQdrantClient, models
+from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
+from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
+
+from intentlog.protocol.errors import BadSetup, Unavailable
+from intentlog.stores.index import layout
+from intentlog.stores.index.contract import Match, Place, Point, Sparse, Vector
+
+DEADLINE_SECONDS = 30
+
+
+def build_client(url: str, api_key: str | None) -> AsyncQdrantClient:
+    """Build a client without contacting the server."""
+    if api_key and not (api_key.isascii() and api_key.isprintable() and api_key == api_key.strip()):
+        # The HTTP library would refuse it on every call, and quote it in the error.
+        raise BadSetup("The Qdrant API key has a stray space, line break or non-ASCII character.")
+    try:
+        return AsyncQdrantClient(
+            url=url,
+            api_key=api_key or None,
+            timeout=DEADLINE_SECONDS,
+            check_compatibility=False,  # It asks the server from a thread, and can only warn.
+            cloud_inference=True,  # We send only vectors. This skips a search of each for text.
+            limits=httpx.Limits(max_connections=32),  # The default for loopback has no keep-alive.
+        )
+    except ValueError:
+        # Not chained: the parser's message quotes the URL, which may hold a password.
+        raise BadSetup("INTENTLOG_QDRANT_URL must look like http://host:6333.") from None
+
+
+class ServerIndex:
+    """See `Index` for what each method promises."""
+
+    def __init__(
+        self, client: AsyncQdrantClient, *, deadline_seconds: float = DEADLINE_SECONDS
+    ) -> None:
+        self._client = client
+        self._deadline_seconds = deadline_seconds
+
+    async def create(self, collection: str, dimensions: int | None) -> None:
+        async with self._calling("create", collection):
+            if not await self._client.collection_exists(collection):
+                await self._create_unless_beaten(collection, dimensions)
+            info = await self._client.get_collection(collection)
+        if not _has_shape(info.config.params, dimensions):
+            raise layout.wrong_shape(collection, dimensions)
+        # Whoever made the collection may have died before making its indexes.
+        for key, kind in layout.PAYLOAD_INDEXES.items():
+            if key not in info.payload_schema:
+                async with self._calling("create", collection):
+                    result = await self._client.create_payload_index(
+                        collection, key, models.PayloadSchemaType(kind), wait=True
+                    )
+                _require_completed(result)
+
+    async def drop(self, collection: str) -> None:
+        async with self._calling("drop", collection):
+            await self._client.delete_collection(collection)
+
+    async def upsert(self, collection: str, points: Sequence[Point]) -> None:
+        for some in layout.point_slices(points):
+            await self._put(collection, [_point(point) for point in some])
+
+    async def delete(self, collection: str, ids: Sequence[UUID]) -> None:
+        for some in layout.id_slices(ids):
+            selector = models.PointIdsList(points=[str(point_id) for point_id in some])
+            async with self._calling("delete from", collection):
+                result = await self._client.delete(collection, selector, wait=True)
+            _require_completed(result)
+
+    async def search(
+        self,
+        collection: str,
+        query: Vector,
+        *,
+        workspace_id: int,
+        episode_id: UUID | None = None,
+        limit: int,
+    ) -> list[Match]:
+        if layout.matches_nothing(query):
+            return []
+        conditions: list[models.Condition] = [
+            models.FieldCondition(key=key, match=models.MatchValue(value=value))
+            for key, value in layout.search_filter(workspace_id, episode_id).items()
+        ]
+        async with self._calling("search", collection):
+            found = await self._client.query_points(
+                collection,
+                _vector(query),
+                using=layout.vector_name(query),
+                query_filter=models.Filter(must=conditions),
+                limit=limit,
+            )
+            return [Match(layout.place_of(point.payload), point.score) for point in found.points]
+
+    async def scroll(
+        self, collection: str, *, after: UUID | None, limit: int
+    ) -> list[tuple[UUID, Place]]:
+        first = layout.first_id_after(after)
+        if first is None:
+            return []
+        async with self._calling("read", collection):
+            records, _ = await self._client.scroll(collection, offset=str(first), limit=limit)
+            return [(UUID(str(record.id)), layout.place_of(record.payload)) for record in records]
+
+    async def present(self, collection: str, ids: Sequence[UUID]) -> set[UUID]:
+        found: set[UUID] = set()
+        for some in layout.id_slices(ids):
+            async with self._calling("read", collection):
+                records = await self._client.retrieve(
+                    collection, [str(point_id) for point_id in some], with_payload=False
+                )
+            found.update(UUID(str(record.id)) for record in records)
+        return found
+
+    async def read_mark(self, collection: str) -> int | None:
+        async with self._calling("read", collection):
+            # A 404 would not prove a wipe: a proxy in front of the server can answer that too.
+            if not await self._client.collection_exists(collection):
+                return None
+            records = await self._client.retrieve(collection, [layout.MARK_ID])
+            return layout.mark_of(records[0].payload) if records else 0
+
+    async def write_mark(self, collection: str, mark: int) -> None:
+        point = models.PointStruct(id=layout.MARK_ID, vector={}, payload={layout.MARK_KEY: mark})
+        await self._put(collection, [point])
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _put(self, collection: str, points: list[models.PointStruct]) -> None:
+        async with self._calling("write to", collection):
+            result = await self._client.upsert(collection, points, wait=True)
+        _require_completed(result)
+
+    async def _create_unless_beaten(self, collection: str, dimensions: int | None) -> None:
+        dense: dict[str, models.VectorParams] = {}
+        sparse: dict[str, models.SparseVectorParams] = {}
+        if dimensions is None:
+            sparse[layout.SPARSE] = models.SparseVectorParams(modifier=models.Modifier.IDF)
+        else:
+            dense[layout.DENSE] = models.VectorParams(
+                size=dimensions, distance=models.Distance.COSINE
+            )
+        try:
+            await self._client.create_collection(
+                collection, vectors_config=dense, sparse_vectors_config=sparse or None
+            )
+        except UnexpectedResponse as error:
+            if error.status_code != HTTPStatus.CONFLICT:
+                raise
+
+    @asynccontextmanager
+    async def _calling(self, action: str, collection: str) -> AsyncIterator[None]:
+        layout.check_name(collection)
+        try:
+            async with asyncio.timeout(self._deadline_seconds):
+                yield
+        except Exception as error:  # The client's errors have no common base.
+            reason, advice = _diagnose(error)
+            raise Unavailable(
+                f"Qdrant could not {action} collection {collection}: {reason}. "
+                f"The record is safe, and the call can be repeated. {advice}"
+            ) from error
+
+
+def _diagnose(error: Exception) -> tuple[str, str]:
+    """Say what failed and what to do, without quoting a reply: it may echo the request."""
+    if isinstance(error, ResponseHandlingException):
+        error = error.source
+    if isinstance(error, TimeoutError | httpx.TimeoutException):
+        return "no answer came in time", "Check the server's load and the network."
+    status = error.status_code if isinstance(error, UnexpectedResponse) else None
+    if isinstance(error, ResourceExhaustedResponse):
+        status = 429
+    match status:
+        case None:
+            return type(error).__name__, "Check that Qdrant is running at INTENTLOG_QDRANT_URL."
+        case 401 | 403:
+            advice = "Check the API key and what it may do."
+        case 404:
+            advice = "The collection is missing, or INTENTLOG_QDRANT_URL is not a Qdrant server."
+        case 429:
+            advice = "Wait, or raise the server's rate limit."
+        case 507:
+            advice = "Give the server more storage."
+        case _:
+            advice = "See the server's log."
+    return f"it answered HTTP {status}", advice
+
+
+def _require_completed(result: models.UpdateResult) -> None:
+    # The other statuses also come with HTTP 200, but mean only that the write is queued.
+    if result.status != models.UpdateStatus.COMPLETED:
+        raise Unavailable(
+            f"Qdrant answered a write with '{result.status.value}', not 'completed'. "
+            "The record is safe, and the call can be repeated. Check the server's load."
+        )
+
+
+def _has_shape(params: models.CollectionParams, dimensions: int | None) -> bool:
+    if dimensions is None:
+        sparse = (params.sparse_vectors or {}).get(layout.SPARSE)
+        return sparse is not None and sparse.modifier == models.Modifier.IDF
+    dense = params.vectors.get(layout.DENSE) if isinstance(params.vectors, dict) else None
+    return (
+        dense is not None and dense.size == dimensions and dense.distance == models.Distance.COSINE
+    )
+
+
+def _vector(vector: Vector) -> list[float] | models.SparseVector:
+    if isinstance(vector, Sparse):
+        return models.SparseVector(indices=vector.indices, values=vector.values)
+    return vector
+
+
+def _point(point: Point) -> models.PointStruct:
+    return models.PointStruct(
+        id=str(point.id),
+        vector={layout.vector_name(point.vector): _vector(point.vector)},
+        payload=layout.payload_of(point.place),
+    )
