@@ -5,6 +5,7 @@ import json
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -116,6 +117,17 @@ async def test_search_stays_in_its_workspace_and_episode(index: Index, name, dim
     assert await places(index, name, vector, episode_id=EPISODE) == [here.place]
     assert await places(index, name, vector, workspace_id=2) == [foreign.place]
     assert await places(index, name, vector, workspace_id=0, episode_id=EPISODE) == []
+
+
+async def test_a_score_reveals_nothing_of_another_workspace(index: Index, name: str):
+    await index.create(name, None)
+    word = Sparse([1], [1.0])
+    await index.upsert(name, [point(word), point(Sparse([2], [1.0]))])
+    (before,) = await index.search(name, word, workspace_id=1, limit=10)
+
+    await index.upsert(name, [point(word, workspace_id=2) for _ in range(5)])
+
+    assert await index.search(name, word, workspace_id=1, limit=10) == [before]
 
 
 async def test_writes_are_repeatable(index: Index, name: str):
@@ -394,6 +406,19 @@ def test_the_embedded_engine_indexes_every_filtered_key(tmp_path: Path):
         folder.create("c", 2)
         with folder.shard("c") as shard:
             assert set(shard.info().payload_schema) == set(layout.search_filter(1, EPISODE))
+
+
+async def test_a_deleted_dense_vector_leaves_the_disk(embedded: Index, tmp_path: Path):
+    def on_disk() -> bool:
+        files = filter(Path.is_file, tmp_path.rglob("*"))
+        return any(struct.pack("ff", 0.6, 0.8) in file.read_bytes() for file in files)
+
+    erased = point([0.6, 0.8])
+    for _ in range(2):  # A retry must not leave a second copy behind.
+        await embedded.upsert("c", [erased])
+    assert on_disk()
+    await embedded.delete("c", [erased.id])
+    assert not on_disk()
 
 
 @pytest.mark.parametrize("wiped", ["index/c.shard", "index"])

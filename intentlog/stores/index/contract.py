@@ -76,7 +76,11 @@ class Index(Protocol):
         episode_id: UUID | None = None,
         limit: int,
     ) -> list[Match]:
-        """Return one workspace's nearest points, best first."""
+        """Return one workspace's nearest points, best first.
+
+        A sparse term's rarity is counted within that workspace. Counted over the collection, it
+        would let a score reveal which words other workspaces use.
+        """
 
     async def scroll(
         self, collection: str, *, after: UUID | None, limit: int

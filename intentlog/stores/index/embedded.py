@@ -75,8 +75,8 @@ class EmbeddedIndex:
     ) -> list[Match]:
         if layout.matches_nothing(query):
             return []
-        required = layout.search_filter(workspace_id, episode_id)
-        return await self._on_shard(collection, partial(_search, query, required, limit))
+        search = partial(_search, query, workspace_id, episode_id, limit)
+        return await self._on_shard(collection, search)
 
     async def scroll(
         self, collection: str, *, after: UUID | None, limit: int
@@ -148,6 +148,13 @@ def _upsert(points: Sequence[Point], shard: edge.EdgeShard) -> None:
 
 
 def _delete(ids: Sequence[UUID], shard: edge.EdgeShard) -> None:
+    # Deleting only flags a point, and a vector says much about its text. The engine overwrites a
+    # dense vector in place, so zero it first. It offers no way to do that for a sparse one.
+    for record in shard.retrieve(list(ids), with_payload=False, with_vector=True):
+        dense = record.vector.get(layout.DENSE) if isinstance(record.vector, dict) else None
+        if isinstance(dense, list):
+            zeroed = edge.PointVectors(record.id, {layout.DENSE: [0.0] * len(dense)})
+            shard.update(edge.UpdateOperation.update_vectors([zeroed]))
     _apply(edge.UpdateOperation.delete_points(list(ids)), shard)
 
 
@@ -162,15 +169,14 @@ def _apply(operation: edge.UpdateOperation, shard: edge.EdgeShard) -> None:
 
 
 def _search(
-    query: Vector, required: dict[str, int | str], limit: int, shard: edge.EdgeShard
+    query: Vector, workspace_id: int, episode_id: UUID | None, limit: int, shard: edge.EdgeShard
 ) -> list[Match]:
-    conditions: list[edge.ConditionType] = [
-        edge.FieldCondition(key, match=edge.MatchValue(value)) for key, value in required.items()
-    ]
+    rarity = edge.IdfParams(corpus=_filter(workspace_id, None))
     request = edge.QueryRequest(
         limit=limit,
         query=edge.Query.Nearest(_vector(query), using=layout.vector_name(query)),
-        filter=edge.Filter(must=conditions),
+        filter=_filter(workspace_id, episode_id),
+        params=edge.SearchParams(idf=rarity) if isinstance(query, Sparse) else None,
         with_payload=True,
     )
     return [Match(layout.place_of(point.payload), point.score) for point in shard.query(request)]
@@ -189,6 +195,14 @@ def _present(ids: Sequence[UUID], shard: edge.EdgeShard) -> set[UUID]:
 def _read_mark(shard: edge.EdgeShard) -> int:
     records = shard.retrieve([layout.MARK_ID], with_payload=True, with_vector=False)
     return layout.mark_of(records[0].payload) if records else 0
+
+
+def _filter(workspace_id: int, episode_id: UUID | None) -> edge.Filter:
+    conditions: list[edge.ConditionType] = [
+        edge.FieldCondition(key, match=edge.MatchValue(value))
+        for key, value in layout.search_filter(workspace_id, episode_id).items()
+    ]
+    return edge.Filter(must=conditions)
 
 
 def _vector(vector: Vector) -> list[float] | edge.SparseVector:

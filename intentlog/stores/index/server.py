@@ -1,4 +1,4 @@
-"""The index on a Qdrant server, through qdrant-client's REST API."""
+"""The index on a Qdrant server (1.19 or later), through qdrant-client's REST API."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -88,16 +88,15 @@ class ServerIndex:
     ) -> list[Match]:
         if layout.matches_nothing(query):
             return []
-        conditions: list[models.Condition] = [
-            models.FieldCondition(key=key, match=models.MatchValue(value=value))
-            for key, value in layout.search_filter(workspace_id, episode_id).items()
-        ]
+        rarity = models.IdfCorpusParams(corpus=_filter(workspace_id, None))
+        params = models.SearchParams(idf=rarity) if isinstance(query, Sparse) else None
         async with self._calling("search", collection):
             found = await self._client.query_points(
                 collection,
                 _vector(query),
                 using=layout.vector_name(query),
-                query_filter=models.Filter(must=conditions),
+                query_filter=_filter(workspace_id, episode_id),
+                search_params=params,
                 limit=limit,
             )
             return [Match(layout.place_of(point.payload), point.score) for point in found.points]
@@ -215,6 +214,14 @@ def _has_shape(params: models.CollectionParams, dimensions: int | None) -> bool:
     return (
         dense is not None and dense.size == dimensions and dense.distance == models.Distance.COSINE
     )
+
+
+def _filter(workspace_id: int, episode_id: UUID | None) -> models.Filter:
+    conditions: list[models.Condition] = [
+        models.FieldCondition(key=key, match=models.MatchValue(value=value))
+        for key, value in layout.search_filter(workspace_id, episode_id).items()
+    ]
+    return models.Filter(must=conditions)
 
 
 def _vector(vector: Vector) -> list[float] | models.SparseVector:
