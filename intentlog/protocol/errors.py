@@ -153,6 +153,12 @@ class OutcomeUnknown(IntentlogError, TimeoutError):
     code = "outcome_unknown"
 
 
+class NotComplete(IntentlogError, TimeoutError):
+    """The write is committed, but was not yet searchable when the time ran out."""
+
+    code = "not_complete"
+
+
 class NotSealed(IntentlogError):
     code = "not_sealed"
 

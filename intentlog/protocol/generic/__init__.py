@@ -1,0 +1,1 @@
+"""ASTP's node-generic constructions. Nothing here knows of episodes or segments (G-6)."""

@@ -1,0 +1,68 @@
+"""The audit chain (ASTP §8): each record holds the hash of the one before it."""
+
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from intentlog.protocol.generic import encoding as field
+
+
+class AuditRecord(NamedTuple):
+    audit_id: UUID
+    chain_key: str
+    delta_sequence: int
+    delta_type: str
+    agent_id: str
+    session_id: str
+    human_actor: str | None
+    wall_clock_time: datetime
+    episode_time: int  # The spec's name for the logical clock.
+    forward_delta: str  # Canonical JSON, stored exactly as it is hashed.
+    reverse_delta: str
+    affected_nodes: tuple[str, ...]
+    trigger_context: str
+    explicit_reason: str | None
+    caught_by: str
+    detection_window_open: bool
+    prior_audit_hash: bytes | None
+    record_hash: bytes = b""
+
+    def hashed(self) -> "AuditRecord":
+        return AuditRecord._make((*self[:-1], record_hash(self)))
+
+
+def record_hash(record: AuditRecord) -> bytes:
+    return field.hash_fields(
+        b"AUDIT_RECORD:v2:",
+        field.uuid(record.audit_id),
+        field.string(record.chain_key),
+        field.uint(record.delta_sequence),
+        field.string(record.delta_type),
+        field.string(record.agent_id),
+        field.string(record.session_id),
+        field.string(record.human_actor),
+        field.timestamp(record.wall_clock_time),
+        field.uint(record.episode_time),
+        field.blob(record.forward_delta.encode()),
+        field.blob(record.reverse_delta.encode()),
+        field.sequence([field.string(node) for node in record.affected_nodes]),
+        field.string(record.trigger_context),
+        field.string(record.explicit_reason),
+        field.string(record.caught_by),
+        field.boolean(record.detection_window_open),
+        field.digest(record.prior_audit_hash),
+    )
+
+
+def broken_link(prior: AuditRecord | None, record: AuditRecord) -> str | None:
+    """Say why `record` cannot follow `prior` in a chain (§8.2), or return None if it can."""
+    expected = prior.delta_sequence + 1 if prior else 1
+    if record.delta_sequence != expected:
+        return f"record {expected} is missing"
+    if record.prior_audit_hash != (prior.record_hash if prior else None):
+        return f"record {expected} does not hold the hash of the record before it"
+    if record.record_hash != record_hash(record):
+        return f"record {expected} does not match its own hash"
+    if prior and record.chain_key != prior.chain_key:
+        return f"record {expected} belongs to another chain"
+    return None

@@ -1,0 +1,101 @@
+"""The Merkle tree (ASTP §5.4) and its inclusion proofs (§9.2).
+
+Nodes pair up from the left, and an odd one is carried up unchanged. A tree of n leaves is
+therefore one perfect subtree for each set bit of n, and the roots of those subtrees, its
+*frontier*, are all that an append needs.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha3_256
+from typing import NamedTuple, Self
+
+from intentlog.protocol.generic.encoding import DIGEST_BYTES
+
+
+def _leaf(leaf_hash: bytes) -> bytes:
+    return sha3_256(b"TREE_LEAF:v2:" + leaf_hash).digest()
+
+
+def _node(left: bytes, right: bytes) -> bytes:
+    return sha3_256(b"TREE_NODE:v2:" + left + right).digest()
+
+
+class Frontier(NamedTuple):
+    leaf_count: int = 0
+    peaks: tuple[bytes, ...] = ()  # Tallest first.
+
+    @classmethod
+    def unpack(cls, leaf_count: int, packed: bytes) -> Self:
+        if len(packed) != leaf_count.bit_count() * DIGEST_BYTES:
+            raise ValueError(f"{len(packed)} bytes are not the frontier of {leaf_count} leaves")
+        starts = range(0, len(packed), DIGEST_BYTES)
+        return cls(leaf_count, tuple(packed[start : start + DIGEST_BYTES] for start in starts))
+
+    def pack(self) -> bytes:
+        return b"".join(self.peaks)
+
+    def extend(self, leaf_hashes: Iterable[bytes]) -> "Frontier":
+        count, peaks = self.leaf_count, list(self.peaks)
+        for leaf_hash in leaf_hashes:
+            # As in binary addition: each trailing 1 in the count is a peak to merge with.
+            node, carry = _leaf(leaf_hash), count
+            while carry & 1:
+                node = _node(peaks.pop(), node)
+                carry >>= 1
+            peaks.append(node)
+            count += 1
+        return Frontier(count, tuple(peaks))
+
+    def root(self) -> bytes:
+        if not self.peaks:
+            raise ValueError("a tree with no leaves has no root")
+        node = self.peaks[-1]
+        for peak in self.peaks[-2::-1]:
+            node = _node(peak, node)
+        return node
+
+
+def merkle_root(leaf_hashes: Iterable[bytes]) -> bytes:
+    return Frontier().extend(leaf_hashes).root()
+
+
+class InclusionProof(NamedTuple):
+    leaf_index: int
+    leaf_count: int
+    leaf_hash: bytes
+    siblings: tuple[bytes, ...]  # Leaf level first.
+    root: bytes
+
+
+def _sibling_spans(leaf_index: int, leaf_count: int) -> Iterator[range]:
+    """Yield the leaves under each sibling on the way from a leaf to the root."""
+    width = 1
+    while width < leaf_count:
+        start = ((leaf_index // width) ^ 1) * width
+        if start < leaf_count:
+            yield range(start, min(start + width, leaf_count))
+        width *= 2
+
+
+def prove_inclusion(leaf_hashes: Sequence[bytes], leaf_index: int) -> InclusionProof:
+    count = len(leaf_hashes)
+    if not 0 <= leaf_index < count:
+        raise ValueError(f"a tree of {count} leaves has no leaf {leaf_index}")
+    spans = _sibling_spans(leaf_index, count)
+    siblings = tuple(merkle_root(leaf_hashes[span.start : span.stop]) for span in spans)
+    return InclusionProof(
+        leaf_index, count, leaf_hashes[leaf_index], siblings, merkle_root(leaf_hashes)
+    )
+
+
+def verify_inclusion(proof: InclusionProof) -> bool:
+    """The path's shape comes from the index and the count, never from the prover."""
+    if not 0 <= proof.leaf_index < proof.leaf_count:
+        return False
+    spans = list(_sibling_spans(proof.leaf_index, proof.leaf_count))
+    if len(spans) != len(proof.siblings):
+        return False
+    node = _leaf(proof.leaf_hash)
+    for span, sibling in zip(spans, proof.siblings, strict=True):
+        node = _node(sibling, node) if span.start < proof.leaf_index else _node(node, sibling)
+    return node == proof.root

@@ -1,0 +1,39 @@
+"""The two life cycles: an episode's status (ASTP §4.4.1) and a batch's phase."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    CREATED = "CREATED"
+    ACTIVE = "ACTIVE"
+    CLOSING = "CLOSING"  # Finished; only writes declared before the finish may still land.
+    CLOSING_PENDING_SEAL = "CLOSING_PENDING_SEAL"  # Frozen, and waiting for its roots.
+    CLOSED = "CLOSED"  # Frozen with no leaf, so there is nothing to seal.
+    SEALED = "SEALED"
+
+
+NEXT_STATUSES: dict[Status, frozenset[Status]] = {
+    Status.CREATED: frozenset({Status.ACTIVE, Status.CLOSING}),
+    Status.ACTIVE: frozenset({Status.CLOSING}),
+    Status.CLOSING: frozenset({Status.CLOSING_PENDING_SEAL, Status.CLOSED}),
+    Status.CLOSING_PENDING_SEAL: frozenset({Status.SEALED}),
+    Status.CLOSED: frozenset(),
+    Status.SEALED: frozenset(),
+}
+
+
+def may_become(status: Status, target: Status) -> bool:
+    return target in NEXT_STATUSES[status]
+
+
+class Phase(StrEnum):
+    """How far a batch has come, as Postgres knows it.
+
+    A batch whose pack is stored is still `declared`: S3 is the only witness of that step.
+    """
+
+    DECLARED = "declared"
+    COMMITTED = "committed"
+    COORDINATED = "coordinated"
+    COMPLETE = "complete"
+    ABANDONED = "abandoned"  # This attempt is closed. Its intents are still undecided.

@@ -1,0 +1,25 @@
+"""Every limit that a caller or an operator can run into."""
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+CONTENT_BYTES_MAX = 16 * MIB
+INTENT_BYTES_MAX = 64 * KIB  # The JSON of one intent, its metadata included.
+METADATA_DEPTH_MAX = 32
+NAME_CHARS_MAX = 256  # An agent or a media type.
+LABEL_CHARS_MAX = 1024  # A title or a key.
+
+# A batch, a request and a page end once they reach their size, so one large item always fits.
+BATCH_INTENTS_MAX = 1024
+BATCH_BYTES_MAX = 8 * MIB
+REQUEST_ENTRIES_MAX = 1024
+REQUEST_BYTES_MAX = 32 * MIB
+PAGE_ITEMS_MAX = 1000
+PAGE_BYTES_MAX = 8 * MIB
+
+PARTITION_ENTRIES_MAX = 32_768
+PARTITION_BYTES_MAX = 64 * MIB
+
+QUERY_CHARS_MAX = 4096
+HITS_MAX = 100
+INDEXED_CHARS_MAX = 1_000_000  # Text past this is stored and sealed, but not searchable.

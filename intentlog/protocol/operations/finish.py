@@ -1,0 +1,19 @@
+"""Finish an episode: refuse new writes from now on, and hand it to the sealer."""
+
+from msgspec.structs import replace
+
+from intentlog.protocol.lifecycle import Status, may_become
+from intentlog.protocol.operations.base import Change, Operation, Situation
+
+
+class Finish(Operation, frozen=True, tag="finish"):
+    ledger_name = "intentlog:EPISODE_FINISH"
+
+    def decide(self, at: Situation) -> Change:
+        episode = at.episode
+        if not may_become(episode.status, Status.CLOSING):
+            return Change(episode, None, episode.id, episode.agent)  # Finishing twice is fine.
+        head = replace(
+            episode, status=Status.CLOSING, finish_batch_id=at.batch_id, finish_writer=at.writer
+        )
+        return Change(head, {"status": head.status}, episode.id, episode.agent)

@@ -1,0 +1,62 @@
+"""Which text of a segment people read and search, and how it is cut into passages.
+
+The index stores only a passage's number, so a change to the cutting needs a reindex.
+"""
+
+import json
+from collections.abc import Iterator
+
+from intentlog.protocol.limits import INDEXED_CHARS_MAX
+
+# One chat message, kept whole as a JSON object.
+MESSAGE_MEDIA_TYPE = "application/vnd.intentlog.message+json"
+
+PASSAGE_CHARS_MAX = 800
+_OVERLAP_CHARS = 100  # So that a phrase across a cut is whole in one of the two passages.
+
+
+def readable(content: bytes, media_type: str | None) -> str | None:
+    """Return the text of some content, or None if it is binary."""
+    try:
+        text = content.decode()
+    except UnicodeDecodeError:
+        return None
+    if media_type != MESSAGE_MEDIA_TYPE:
+        return text
+    try:
+        said = "\n".join(_said(json.loads(text)))
+    except (ValueError, RecursionError):
+        return text
+    return said.encode(errors="replace").decode()  # JSON can spell a lone surrogate.
+
+
+def _said(part: object) -> Iterator[str]:
+    """Yield a message's words and tool calls, without its ids and bookkeeping."""
+    match part:
+        case str() if part:
+            yield part
+        case list():
+            for item in part:
+                yield from _said(item)
+        case {"name": str(name), "arguments": arguments}:
+            yield f"{name}({arguments})"
+        case dict():
+            for name in ("content", "text", "refusal", "tool_calls", "function", "function_call"):
+                yield from _said(part.get(name))
+
+
+def passages(content: bytes, media_type: str | None) -> list[str]:
+    text = (readable(content, media_type) or "")[:INDEXED_CHARS_MAX]
+    found, start = [], 0
+    while len(text) - start > PASSAGE_CHARS_MAX:
+        end = _after_space(text, start + PASSAGE_CHARS_MAX)
+        found.append(text[start:end])
+        start = _after_space(text, end - _OVERLAP_CHARS)
+    found.append(text[start:])
+    return [passage for passage in found if passage.strip()]
+
+
+def _after_space(text: str, position: int) -> int:
+    """Step back from `position` to the start of a word, if one is near."""
+    space = max(text.rfind(blank, position - _OVERLAP_CHARS, position) for blank in " \n")
+    return space + 1 if space >= 0 else position

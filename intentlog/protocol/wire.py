@@ -1,0 +1,137 @@
+"""What a client says and what it is told, the same over the queue and over HTTP."""
+
+from typing import Annotated, Literal
+from uuid import UUID, uuid5
+
+import msgspec
+
+from intentlog.protocol.errors import InvalidRequest, Problem, TooLarge, UnsupportedVersion
+from intentlog.protocol.limits import CONTENT_BYTES_MAX, INTENT_BYTES_MAX
+from intentlog.protocol.operations import AnyOperation
+from intentlog.protocol.operations.base import Label
+from intentlog.protocol.rows import NO_EPISODE
+
+WIRE_VERSION: Literal[1] = 1
+
+# How long the HTTP API waits for answers. It then returns those that it has.
+WAIT_SECONDS = 10
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]  # Exact in any language's JSON.
+
+
+class Order(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An intent's place among one writer's writes to one episode."""
+
+    writer: UUID  # Random, and new for each run of a client.
+    n: Count
+    lowest: Count  # The lowest n that the writer still waits for. Nothing below it will come.
+
+    def __post_init__(self) -> None:
+        if self.lowest > self.n:
+            raise ValueError("`lowest` cannot be above `n`")
+
+
+class Intent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    v: Literal[1]
+    episode: UUID  # When opening, the id that the client proposes.
+    op: AnyOperation
+    id: UUID | None = None
+    key: Label | None = None
+    order: Order | None = None
+    time_ms: Count | None = None  # The client's clock. Kept as a claim, and never relied on.
+
+    def __post_init__(self) -> None:
+        if (self.id is None) == (self.key is None):
+            raise ValueError("an intent needs either an `id` or a `key`")
+        if self.key == "":
+            raise ValueError("a `key` cannot be empty")
+        if self.episode == NO_EPISODE:
+            raise ValueError("the nil UUID is not an episode id")
+
+    def scope_id(self) -> UUID:
+        return NO_EPISODE if self.op.opens_episode else self.episode
+
+    def intent_id(self) -> UUID:
+        return self.id or uuid5(self.scope_id(), self.key or "")
+
+
+class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Proof that an intent committed. Only a segment has a sequence index and a content hash."""
+
+    intent_id: UUID
+    episode_id: UUID
+    node_id: UUID
+    batch_id: int
+    sequence_index: int | None = None
+    content_hash: str | None = None
+
+
+class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The reply to one entry: a receipt or a problem, with the entry's tag."""
+
+    tag: str = ""
+    receipt: Receipt | None = None
+    problem: Problem | None = None
+
+    @classmethod
+    def of(cls, tag: str, result: Receipt | Problem) -> "Answer":
+        return cls(tag, result) if isinstance(result, Receipt) else cls(tag, None, result)
+
+
+class HttpEntry(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    intent: msgspec.Raw  # Left unparsed, so that a bad intent fails alone.
+    content: bytes = b""  # Base64 in JSON.
+    tag: Label = ""
+
+
+class WriteRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    entries: list[HttpEntry]
+
+
+class WriteResponse(msgspec.Struct, frozen=True):
+    answers: list[Answer]
+
+
+class _Versioned(msgspec.Struct):
+    v: int
+
+
+_intents = msgspec.json.Decoder(Intent)
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+def parse_intent(data: bytes, content_bytes: int) -> Intent:
+    """Check an intent's shape and size. Whatever is wrong is raised as an `InvalidRequest`."""
+    for what, size, limit in (
+        ("content", content_bytes, CONTENT_BYTES_MAX),
+        ("intent with its metadata", len(data), INTENT_BYTES_MAX),
+    ):
+        if size > limit:
+            raise TooLarge(
+                f"The {what} is {size:,} bytes, and the limit is {limit:,}. "
+                "Nothing was written. Split it into smaller writes."
+            )
+    try:
+        intent = _intents.decode(data)
+    except _UNREADABLE as error:
+        raise _why_unreadable(data, error) from None
+    if content_bytes and not intent.op.takes_content:
+        raise malformed("this operation takes no content")
+    return intent
+
+
+def malformed(reason: object) -> InvalidRequest:
+    return InvalidRequest(f"The intent is malformed: {reason!s:.300}. Nothing was written.")
+
+
+def _why_unreadable(data: bytes, error: Exception) -> InvalidRequest:
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).v
+    except _UNREADABLE:
+        return malformed(error)
+    if version == WIRE_VERSION:
+        return malformed(error)
+    return UnsupportedVersion(
+        f"This service reads wire version {WIRE_VERSION}, not {version!s:.20}. "
+        "Nothing was written. Upgrade the service, or use an older client."
+    )
