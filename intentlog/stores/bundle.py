@@ -1,0 +1,55 @@
+"""The three stores that every write needs. The index opens apart: only some roles use it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from intentlog.protocol.errors import BadSetup
+from intentlog.settings import Settings
+from intentlog.stores.postgres import schema
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.redis import Queue
+from intentlog.stores.s3 import Bucket
+
+MARKER_KEY = "intentlog-database"
+
+
+@dataclass(frozen=True)
+class Stores:
+    bucket: Bucket
+    database: Database
+    queue: Queue
+    lease_seconds: float
+
+
+@asynccontextmanager
+async def open_stores(settings: Settings) -> AsyncIterator[Stores]:
+    """Connections are made on first use, so this succeeds while a store is down."""
+    timeout = settings.store_timeout_seconds
+    async with (
+        Bucket.open(settings.s3_url, settings.aws, timeout) as bucket,
+        Database.open(settings.postgres_url, timeout) as database,
+        Queue.open(settings.redis_url, timeout) as queue,
+    ):
+        yield Stores(bucket, database, queue, settings.lease_seconds)
+
+
+async def prepare(stores: Stores) -> list[str]:
+    """Migrate the database and pair it with the bucket. Return the migrations applied."""
+    applied = await schema.migrate(stores.database)
+    await check_pairing(stores)
+    return applied
+
+
+async def check_pairing(stores: Stores) -> None:
+    """Refuse a bucket that belongs to another database, whose packs a sweep could destroy."""
+    ours = str(await schema.database_id(stores.database)).encode()
+    theirs = await stores.bucket.get(MARKER_KEY)
+    if theirs is None:
+        await stores.bucket.put(MARKER_KEY, ours)
+    elif theirs != ours:
+        raise BadSetup(
+            f"{stores.bucket.url}/{MARKER_KEY} names another database than this one "
+            f"({ours.decode()}). Nothing in the bucket was changed. Check INTENTLOG_POSTGRES_URL, "
+            "or give this database a prefix of its own in INTENTLOG_S3_URL."
+        )

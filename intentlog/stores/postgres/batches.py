@@ -1,0 +1,159 @@
+"""The batch row, from its declaration until the Redis step is done or the batch is abandoned."""
+
+import secrets
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from intentlog.protocol.decide import Submission
+from intentlog.protocol.lifecycle import Phase
+from intentlog.protocol.rows import IntentKey
+from intentlog.stores.postgres.commit import find_outcomes
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.redis import Tip
+
+
+class Declaration(NamedTuple):
+    repeats: set[IntentKey]  # Decided before. The batch leaves them out.
+    batch_id: int | None  # None if they all were.
+    key: str
+
+
+class InFlight(NamedTuple):
+    batch_id: int
+    phase: Phase
+    intent_count: int
+    replays: int
+    lease_left_seconds: float
+    key: str | None  # None once the batch is past `declared`.
+
+
+async def declare(
+    database: Database, submissions: Sequence[Submission], lease_seconds: float
+) -> Declaration:
+    """Record which intents are about to be stored, and under which key (G-37)."""
+    async with database.transaction() as tx:
+        repeats = set(await find_outcomes(tx, {submission.key for submission in submissions}))
+        new = [submission for submission in submissions if submission.key not in repeats]
+        if not new:
+            return Declaration(repeats, None, "")
+        [row] = await tx.fetch(
+            """
+            WITH batch AS (
+                INSERT INTO intentlog.batches
+                    (intent_count, intent_ids, episode_ids, lease_expires_at)
+                VALUES (cardinality($1::uuid[]), $1, $2, now() + make_interval(secs => $3))
+                RETURNING id
+            )
+            INSERT INTO intentlog.objects (key, batch_id) SELECT id || '/' || $4, id FROM batch
+            RETURNING batch_id, key
+            """,
+            [submission.key.intent_id for submission in new],
+            [submission.intent.episode for submission in new],
+            lease_seconds,
+            secrets.token_hex(8),
+        )
+    return Declaration(repeats, *row)
+
+
+async def renew(database: Database, batch_ids: Sequence[int], lease_seconds: float) -> None:
+    """A row that is locked is being committed, and needs no lease to protect it."""
+    await database.fetch(
+        """
+        UPDATE intentlog.batches SET lease_expires_at = now() + make_interval(secs => $2)
+        WHERE id IN (
+            SELECT id FROM intentlog.batches WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED
+        )
+        """,
+        batch_ids,
+        lease_seconds,
+    )
+
+
+async def tips(database: Database, batch_id: int) -> list[Tip]:
+    rows = await database.fetch(
+        """
+        SELECT id, segment_count, spine_root FROM intentlog.episodes
+        WHERE id = ANY((SELECT episode_ids FROM intentlog.batches WHERE id = $1)::uuid[])
+          AND spine_root IS NOT NULL
+        """,
+        batch_id,
+    )
+    return [Tip(*row) for row in rows]
+
+
+async def mark_coordinated(database: Database, batch_id: int) -> bool:
+    """Hand a committed batch to the indexers, or complete it if they would have nothing to do."""
+    return bool(
+        await database.fetch(
+            """
+            UPDATE intentlog.batches
+            SET coordinated_at = now(), lease_expires_at = '-infinity',
+                phase = CASE WHEN to_index THEN 'coordinated' ELSE 'complete' END,
+                completed_at = CASE WHEN NOT to_index THEN now() END
+            FROM (
+                SELECT count(*) > 0 FROM (
+                    SELECT FROM intentlog.segments WHERE batch_id = $1 AND searchable
+                    ORDER BY batch_id LIMIT 1
+                ) one
+            ) AS t(to_index)
+            WHERE id = $1 AND phase = 'committed' RETURNING id
+            """,
+            batch_id,
+        )
+    )
+
+
+async def in_flight(database: Database, *, after: int, limit: int) -> list[InFlight]:
+    rows = await database.fetch(
+        """
+        SELECT id, phase, intent_count, replays,
+               extract(epoch FROM greatest(lease_expires_at, now()) - now())::float8,
+               (SELECT key FROM intentlog.objects
+                WHERE batch_id = b.id AND state = 'declared' AND b.phase = 'declared')
+        FROM intentlog.batches b
+        WHERE phase IN ('declared', 'committed') AND id > $1 ORDER BY id LIMIT $2
+        """,
+        after,
+        limit,
+    )
+    return [InFlight(row[0], Phase(row[1]), *row[2:]) for row in rows]
+
+
+async def claim_for_replay(database: Database, batch_id: int, lease_seconds: float) -> bool:
+    return bool(
+        await database.fetch(
+            """
+            UPDATE intentlog.batches
+            SET replays = replays + 1, lease_expires_at = now() + make_interval(secs => $2)
+            WHERE id = (
+                SELECT id FROM intentlog.batches
+                WHERE id = $1 AND phase = 'declared' AND lease_expires_at <= now()
+                FOR NO KEY UPDATE SKIP LOCKED
+            ) RETURNING id
+            """,
+            batch_id,
+            lease_seconds,
+        )
+    )
+
+
+async def abandon(database: Database, batch_id: int, reason: str) -> bool:
+    """Close a declared batch whose lease has run out, and retire its key."""
+    return bool(
+        await database.fetch(
+            """
+            WITH batch AS (
+                UPDATE intentlog.batches SET phase = 'abandoned', abandoned_at = now(), reason = $2
+                WHERE id = (
+                    SELECT id FROM intentlog.batches
+                    WHERE id = $1 AND phase = 'declared' AND lease_expires_at <= now()
+                    FOR NO KEY UPDATE SKIP LOCKED
+                ) RETURNING id
+            )
+            UPDATE intentlog.objects SET state = 'retired', retired_at = now(), delete_at = now()
+            WHERE batch_id = (SELECT id FROM batch) AND state = 'declared' RETURNING key
+            """,
+            batch_id,
+            reason,
+        )
+    )

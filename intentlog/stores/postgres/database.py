@@ -1,0 +1,108 @@
+"""Connections, deadlines, and the line between an outage and a statement that is at fault.
+
+No state outlives a transaction, so that a pooler in transaction mode can sit in between.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+import asyncpg
+
+from intentlog.protocol.errors import BadSetup, Unavailable
+
+if TYPE_CHECKING:
+    Connection = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
+    Pool = asyncpg.Pool[asyncpg.Record]
+else:
+    Connection = Pool = Any
+
+_CONNECTIONS = 12
+
+# Bad data, a broken constraint, a value over a limit: the same statement would fail again.
+_STATEMENT_FAULTS = ("22", "23", "54")
+
+
+class Database:
+    def __init__(self, pool: Pool, timeout_seconds: float) -> None:
+        self._pool = pool
+        self._timeout_seconds = timeout_seconds
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, url: str, timeout_seconds: float) -> AsyncIterator[Self]:
+        async def keep_as_is(_: object) -> None:
+            """The default reset costs a round trip, to undo things that we never do."""
+
+        pool = await asyncpg.create_pool(url, min_size=0, max_size=_CONNECTIONS, reset=keep_as_is)
+        try:
+            yield cls(pool, timeout_seconds)
+        finally:
+            pool.terminate()
+
+    async def fetch(self, sql: str, *args: object) -> list[asyncpg.Record]:
+        async with self._connection(self._timeout_seconds) as connection:
+            return await connection.fetch(sql, *args)
+
+    @asynccontextmanager
+    async def transaction(
+        self, *, commit: bool = True, timeout_seconds: float | None = None
+    ) -> AsyncIterator[Connection]:
+        seconds = timeout_seconds or self._timeout_seconds
+        limit_ms = round(seconds * 1000)
+        async with self._connection(seconds) as connection:
+            # The server enforces the deadline too, so that a paused process loses its locks.
+            # A plan cached while a table was nearly empty would go on scanning it as it grows.
+            await connection.execute(
+                "BEGIN ISOLATION LEVEL READ COMMITTED;"
+                f"SET LOCAL statement_timeout = {limit_ms};"
+                f"SET LOCAL idle_in_transaction_session_timeout = {limit_ms // 2};"
+                "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+            )
+            yield connection
+            await connection.execute("COMMIT" if commit else "ROLLBACK")
+
+    @asynccontextmanager
+    async def _connection(self, timeout_seconds: float) -> AsyncIterator[Connection]:
+        try:
+            async with asyncio.timeout(timeout_seconds):
+                connection = await self._acquire()
+                try:
+                    yield connection
+                except BaseException:
+                    # Hanging up rolls back, and cannot itself wait on a server that hangs.
+                    _hang_up(connection)
+                    raise
+                finally:
+                    await self._pool.release(connection)
+        except (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError) as error:
+            raise BadSetup(
+                "This database lacks intentlog's tables. Run `intentlog migrate`."
+            ) from error
+        except (
+            asyncpg.PostgresError,
+            asyncpg.InterfaceError,
+            asyncpg.InternalClientError,
+            OSError,
+        ) as error:
+            if str(getattr(error, "sqlstate", "")).startswith(_STATEMENT_FAULTS):
+                raise
+            # The server's own message is left out, since it can quote a value.
+            raise Unavailable(
+                f"Postgres failed a call ({type(error).__name__}). Committed writes are safe. "
+                "Check the server and INTENTLOG_POSTGRES_URL."
+            ) from error
+
+    async def _acquire(self) -> Connection:
+        try:
+            return await self._pool.acquire()
+        except ValueError:
+            raise BadSetup("INTENTLOG_POSTGRES_URL is not a valid Postgres URL.") from None
+
+
+def _hang_up(connection: Connection) -> None:
+    try:
+        connection.terminate()
+    except asyncpg.InterfaceError:
+        return  # The server hung up first, and the pool has taken the connection back.

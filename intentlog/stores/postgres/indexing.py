@@ -1,0 +1,162 @@
+"""What Postgres knows of the index: its embedder, its backlog, and how far it should have got.
+
+The *mark* counts completions. The index stores it beside its points, so an index that was wiped
+or restored shows an older mark than Postgres, and exactly the batches past that mark are owed.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from intentlog.protocol.rows import SegmentRow
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.tables import columns
+
+_STUCK_RETRY_SECONDS = 60
+_REOPEN_AT_ONCE = 2000
+
+
+class IndexRow(NamedTuple):
+    collection: str
+    setting: str
+    embedder: str
+    mark: int
+    generation: int
+
+
+async def find(database: Database, state: str = "active") -> IndexRow | None:
+    sql = f"SELECT {columns(IndexRow)} FROM intentlog.indexes WHERE state = $1"
+    return next((IndexRow(*row) for row in await database.fetch(sql, state)), None)
+
+
+async def register(database: Database, setting: str, embedder: str, state: str = "active") -> None:
+    """Name a new index, unless there is one in that state already."""
+    await database.fetch(
+        """
+        INSERT INTO intentlog.indexes (state, setting, embedder) VALUES ($1, $2, $3)
+        ON CONFLICT DO NOTHING
+        """,
+        state,
+        setting,
+        embedder,
+    )
+
+
+async def claim(database: Database, intents_wanted: int, lease_seconds: float) -> list[int]:
+    """Claim the oldest batches that wait for the index, until they hold `intents_wanted`."""
+    rows = await database.fetch(
+        """
+        WITH free AS (
+            SELECT id, intent_count FROM intentlog.batches
+            WHERE phase = 'coordinated' AND lease_expires_at <= now()
+            ORDER BY id LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+        ), counted AS (
+            SELECT id, sum(intent_count) OVER (ORDER BY id) - intent_count AS before FROM free
+        )
+        UPDATE intentlog.batches SET lease_expires_at = now() + make_interval(secs => $2)
+        WHERE id = ANY(ARRAY(SELECT id FROM counted WHERE before < $1)) RETURNING id
+        """,
+        intents_wanted,
+        lease_seconds,
+    )
+    return sorted(row[0] for row in rows)
+
+
+async def searchable_segments(database: Database, batch_id: int) -> list[tuple[int, SegmentRow]]:
+    """Return a batch's segments that belong in the index, each after its workspace's id."""
+    rows = await database.fetch(
+        f"""
+        SELECT (SELECT workspace_id FROM intentlog.episodes WHERE id = episode_id),
+               {columns(SegmentRow)}
+        FROM intentlog.segments WHERE batch_id = $1 AND searchable
+        """,
+        batch_id,
+    )
+    return [(row[0], SegmentRow(*row[1:])) for row in rows]
+
+
+async def complete(
+    database: Database,
+    index: IndexRow,
+    batch_ids: Sequence[int],
+    advance_mark: Callable[[int], Awaitable[bool]],
+) -> bool:
+    """Complete batches whose points `index` has confirmed, unless it has lost points since.
+
+    `advance_mark` is given the mark that the index should show, and moves it on by one if it
+    does. It runs under the index's row lock, so that the two marks move in step.
+    """
+    async with database.transaction() as tx:
+        mark = await tx.fetchval(
+            """
+            SELECT mark FROM intentlog.indexes
+            WHERE collection = $1 AND generation = $2 AND state = 'active' FOR UPDATE
+            """,
+            index.collection,
+            index.generation,
+        )
+        if mark is None or not await advance_mark(mark):
+            return False
+        await tx.execute(
+            """
+            WITH advanced AS (UPDATE intentlog.indexes SET mark = $2 WHERE collection = $1)
+            UPDATE intentlog.batches
+            SET phase = 'complete', completed_at = clock_timestamp(), index_mark = $2, reason = NULL
+            WHERE id = ANY($3) AND phase = 'coordinated'
+            """,
+            index.collection,
+            mark + 1,
+            batch_ids,
+        )
+    return True
+
+
+async def set_aside(database: Database, batch_id: int, reason: str) -> None:
+    """Let the batches behind one that cannot be indexed go first."""
+    await database.fetch(
+        """
+        UPDATE intentlog.batches
+        SET reason = $2, lease_expires_at = now() + make_interval(secs => $3)
+        WHERE id = $1 AND phase = 'coordinated'
+        """,
+        batch_id,
+        reason,
+        _STUCK_RETRY_SECONDS,
+    )
+
+
+async def rewind(database: Database, index: IndexRow, mark: int) -> bool:
+    """Put some batches completed after `mark` back in the backlog. Return True once none is left.
+
+    Postgres's own mark goes back last, so an interrupted rewind is noticed and taken up again.
+    """
+    async with database.transaction() as tx:
+        if not await tx.fetch(
+            """
+            SELECT FROM intentlog.indexes
+            WHERE collection = $1 AND generation = $2 AND state = 'active' FOR UPDATE
+            """,
+            index.collection,
+            index.generation,
+        ):
+            return True  # Someone else has done it.
+        if await tx.fetch(
+            """
+            UPDATE intentlog.batches
+            SET phase = 'coordinated', completed_at = NULL, index_mark = NULL,
+                lease_expires_at = '-infinity'
+            WHERE id = ANY(ARRAY(SELECT id FROM intentlog.batches WHERE index_mark > $1 LIMIT $2))
+            RETURNING id
+            """,
+            mark,
+            _REOPEN_AT_ONCE,
+        ):
+            return False
+        await tx.execute(
+            """
+            UPDATE intentlog.indexes SET mark = $2, generation = generation + 1
+            WHERE collection = $1
+            """,
+            index.collection,
+            mark,
+        )
+    return True

@@ -1,0 +1,219 @@
+-- Tables that grow with every write have keys that start with the episode, so that they can be
+-- partitioned, and no foreign keys: one transaction writes all of them, under the episode's lock.
+-- Work in progress is found through partial indexes, so finding it never costs more with history.
+
+CREATE TABLE intentlog.deployment (
+    only_row    boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    database_id uuid NOT NULL DEFAULT gen_random_uuid()
+);
+INSERT INTO intentlog.deployment DEFAULT VALUES;
+
+CREATE TABLE intentlog.workspaces (
+    id   integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name text NOT NULL UNIQUE
+);
+
+CREATE TABLE intentlog.tokens (
+    id           text PRIMARY KEY,
+    token_hash   bytea NOT NULL UNIQUE,
+    workspace_id integer NOT NULL REFERENCES intentlog.workspaces,
+    scopes       text[] NOT NULL,
+    created_at   timestamptz NOT NULL DEFAULT now(),
+    revoked_at   timestamptz
+);
+
+-- The write intent log. What changes from phase to phase is here, once for the whole batch.
+CREATE TABLE intentlog.batches (
+    id               bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    phase            text NOT NULL DEFAULT 'declared'
+        CHECK (phase IN ('declared', 'committed', 'coordinated', 'complete', 'abandoned')),
+    intent_count     integer NOT NULL,
+    intent_ids       uuid[] NOT NULL,
+    episode_ids      uuid[] NOT NULL,                   -- Of each intent, in the same order.
+    unused_frames    integer[] NOT NULL DEFAULT '{}',   -- Offsets that are still to be blanked.
+    lease_expires_at timestamptz NOT NULL,
+    replays          integer NOT NULL DEFAULT 0,        -- How often recovery began to commit it.
+    index_mark       bigint,                            -- The index's mark once it held this batch.
+    reason           text,                              -- Why it was abandoned, or is stuck.
+    declared_at      timestamptz NOT NULL DEFAULT now(),
+    stored_at        timestamptz,
+    committed_at     timestamptz,
+    coordinated_at   timestamptz,
+    completed_at     timestamptz,
+    abandoned_at     timestamptz
+);
+ALTER TABLE intentlog.batches ALTER intent_ids SET STORAGE EXTERNAL;  -- Random ids do not compress.
+CREATE INDEX batches_in_flight ON intentlog.batches (id) WHERE phase IN ('declared', 'committed');
+CREATE INDEX batches_to_index ON intentlog.batches (id) WHERE phase = 'coordinated';
+CREATE INDEX batches_to_scrub ON intentlog.batches (id) WHERE unused_frames <> '{}';
+CREATE INDEX batches_by_mark ON intentlog.batches (index_mark) WHERE index_mark IS NOT NULL;
+
+-- Every S3 key is registered here before its PUT. It goes declared -> live -> retired, or
+-- declared -> retired, and never back.
+CREATE TABLE intentlog.objects (
+    key         text COLLATE "C" PRIMARY KEY,
+    batch_id    bigint NOT NULL REFERENCES intentlog.batches,
+    state       text NOT NULL DEFAULT 'declared' CHECK (state IN ('declared', 'live', 'retired')),
+    declared_at timestamptz NOT NULL DEFAULT now(),
+    retired_at  timestamptz,
+    deleted_at  timestamptz,
+    delete_at   timestamptz CHECK (delete_at IS NULL OR state = 'retired')  -- When it is next due.
+);
+CREATE UNIQUE INDEX objects_live ON intentlog.objects (batch_id) WHERE state = 'live';
+CREATE INDEX objects_declared ON intentlog.objects (batch_id) WHERE state = 'declared';
+CREATE INDEX objects_to_delete ON intentlog.objects (delete_at) WHERE delete_at IS NOT NULL;
+
+CREATE TABLE intentlog.episodes (
+    id                    uuid PRIMARY KEY,
+    workspace_id          integer NOT NULL REFERENCES intentlog.workspaces,
+    key                   text,
+    agent                 text NOT NULL,
+    title                 text NOT NULL,
+    status                text NOT NULL CHECK (status IN
+        ('CREATED', 'ACTIVE', 'CLOSING', 'CLOSING_PENDING_SEAL', 'CLOSED', 'SEALED')),
+    capture_posture       text NOT NULL,
+    segment_count         bigint NOT NULL,
+    frontier              bytea NOT NULL,
+    spine_root            bytea,
+    audit_count           bigint NOT NULL,
+    audit_head            bytea,
+    finish_batch_id       bigint,
+    finish_writer         uuid,
+    created_at            timestamptz NOT NULL,
+    updated_at            timestamptz NOT NULL,
+    closed_at             timestamptz,
+    sealed_at             timestamptz CHECK (sealed_at >= closed_at),
+    seal_lease_expires_at timestamptz,
+    seal_alarm            text,
+    CHECK ((status = 'SEALED') = (sealed_at IS NOT NULL))
+) WITH (fillfactor = 70);  -- Room for each new head beside the old, with no index to update.
+CREATE INDEX episodes_by_age ON intentlog.episodes (workspace_id, created_at, id);
+CREATE INDEX episodes_to_seal ON intentlog.episodes (finish_batch_id)
+    WHERE status IN ('CLOSING', 'CLOSING_PENDING_SEAL');
+
+-- This primary key is what makes a write happen once.
+CREATE TABLE intentlog.outcomes (
+    scope_id       uuid NOT NULL,   -- The episode. Nil for an intent that opens one.
+    workspace_id   integer NOT NULL,
+    intent_id      uuid NOT NULL,
+    batch_id       bigint NOT NULL,
+    operation      text NOT NULL,
+    principal      text NOT NULL,
+    fingerprint    bytea NOT NULL,
+    node_id        uuid,
+    sequence_index bigint,
+    content_hash   bytea,
+    code           text,
+    rule           text,
+    message        text,
+    PRIMARY KEY (scope_id, workspace_id, intent_id),
+    CHECK ((code IS NULL) = (node_id IS NOT NULL))
+);
+
+CREATE TABLE intentlog.dead_letters (
+    scope_id     uuid NOT NULL,
+    workspace_id integer NOT NULL,
+    intent_id    uuid NOT NULL,
+    batch_id     bigint NOT NULL REFERENCES intentlog.batches,
+    frame_offset integer NOT NULL,
+    frame_length integer NOT NULL,
+    failed_at    timestamptz NOT NULL,
+    PRIMARY KEY (scope_id, workspace_id, intent_id)
+);
+
+CREATE TABLE intentlog.writers (
+    episode_id   uuid NOT NULL,
+    workspace_id integer NOT NULL,
+    writer       uuid NOT NULL,
+    next_n       bigint NOT NULL,
+    PRIMARY KEY (episode_id, workspace_id, writer)
+) WITH (fillfactor = 70);
+
+CREATE TABLE intentlog.segments (
+    episode_id     uuid NOT NULL,
+    sequence_index bigint NOT NULL,
+    node_id        uuid NOT NULL,
+    type           text NOT NULL,
+    agent          text NOT NULL,
+    media_type     text,
+    metadata       text,
+    content_hash   bytea NOT NULL,
+    searchable     boolean NOT NULL,
+    intent_id      uuid NOT NULL,
+    batch_id       bigint NOT NULL,   -- Not a key: a pack moves when a frame is blanked.
+    frame_offset   integer NOT NULL,
+    frame_length   integer NOT NULL,
+    created_at     timestamptz NOT NULL,
+    claimed_at_ms  bigint,
+    PRIMARY KEY (episode_id, sequence_index)
+);
+CREATE INDEX segments_by_batch ON intentlog.segments (batch_id);
+
+CREATE TABLE intentlog.audit_records (
+    audit_id              uuid NOT NULL,
+    chain_key             text COLLATE "C" NOT NULL,   -- The episode's id, as text.
+    delta_sequence        bigint NOT NULL,
+    delta_type            text NOT NULL,
+    agent_id              text NOT NULL,
+    session_id            text NOT NULL,
+    human_actor           text,
+    wall_clock_time       timestamptz NOT NULL,
+    episode_time          bigint NOT NULL,
+    forward_delta         text NOT NULL,
+    reverse_delta         text NOT NULL,
+    affected_nodes        text[] NOT NULL,
+    trigger_context       text NOT NULL,
+    explicit_reason       text,
+    caught_by             text NOT NULL,
+    detection_window_open boolean NOT NULL,
+    prior_audit_hash      bytea,
+    record_hash           bytea NOT NULL,
+    PRIMARY KEY (chain_key, delta_sequence)
+);
+
+CREATE TABLE intentlog.seals (
+    episode_id               uuid PRIMARY KEY REFERENCES intentlog.episodes,
+    spine_algorithm_version  integer NOT NULL,
+    ordering_version         integer NOT NULL,
+    hash_version             integer NOT NULL,
+    spine_root               bytea NOT NULL,
+    signal_manifest_hash     bytea NOT NULL,
+    structural_manifest_hash bytea NOT NULL,
+    exclusion_hash           bytea NOT NULL,
+    context_manifest_hash    bytea NOT NULL,
+    episode_root_hash        bytea NOT NULL,
+    capture_posture          text NOT NULL,
+    context_entry_count      bigint NOT NULL,
+    leaf_count               bigint NOT NULL,
+    closed_at                timestamptz NOT NULL,
+    sealed_at                timestamptz NOT NULL
+);
+
+-- One row for each Qdrant collection, which holds the vectors of one embedder only.
+CREATE TABLE intentlog.indexes (
+    collection text PRIMARY KEY DEFAULT 'intentlog_' || replace(gen_random_uuid()::text, '-', ''),
+    state      text NOT NULL CHECK (state IN ('building', 'active', 'retired')),
+    setting    text NOT NULL,               -- The value of INTENTLOG_EMBEDDER that made it.
+    embedder   text NOT NULL,
+    mark       bigint NOT NULL DEFAULT 0,   -- Also kept in the collection, which must not fall behind.
+    generation bigint NOT NULL DEFAULT 0    -- Counts the times that it did.
+);
+CREATE UNIQUE INDEX indexes_one_of_each ON intentlog.indexes (state) WHERE state <> 'retired';
+
+-- The ledger of ASTP §12.4: one entry for each committed intent. Refusals stay outside it (G-1).
+CREATE VIEW intentlog.ledger AS
+SELECT o.intent_id,
+       o.workspace_id,
+       coalesce(nullif(o.scope_id, '00000000-0000-0000-0000-000000000000'), o.node_id) AS episode_id,
+       o.operation,
+       o.principal,
+       o.node_id,
+       o.batch_id,
+       b.phase,
+       b.declared_at AS initiated_at,
+       b.stored_at,
+       b.committed_at,
+       b.coordinated_at,
+       b.completed_at
+FROM intentlog.outcomes o JOIN intentlog.batches b ON b.id = o.batch_id
+WHERE o.code IS NULL;

@@ -1,0 +1,140 @@
+"""The register of S3 keys, which decides what is live and what may be deleted."""
+
+import secrets
+from collections.abc import Collection
+from typing import NamedTuple
+
+from intentlog.stores.postgres.database import Database
+
+# A PUT that timed out can land later, so a retired key is deleted again, at doubling intervals,
+# for this long. Only a full sweep looks after that.
+REVISIT_SECONDS = 3600
+
+
+class Untidy(NamedTuple):
+    batch_id: int
+    key: str
+    unused_frames: list[int]
+
+
+class Retired(NamedTuple):
+    key: str
+    batch_id: int
+    live_key: str | None
+
+
+async def live_keys(database: Database, batch_ids: Collection[int]) -> dict[int, str]:
+    rows = await database.fetch(
+        "SELECT batch_id, key FROM intentlog.objects WHERE batch_id = ANY($1) AND state = 'live'",
+        list(batch_ids),
+    )
+    return {row["batch_id"]: row["key"] for row in rows}
+
+
+async def untidy(database: Database, *, after: int, limit: int) -> list[Untidy]:
+    """Return the live packs that hold frames to which nothing points."""
+    rows = await database.fetch(
+        """
+        SELECT b.id, o.key, b.unused_frames
+        FROM intentlog.batches b JOIN intentlog.objects o ON o.batch_id = b.id AND o.state = 'live'
+        WHERE b.unused_frames <> '{}' AND b.id > $1 ORDER BY b.id LIMIT $2
+        """,
+        after,
+        limit,
+    )
+    return [Untidy(*row) for row in rows]
+
+
+async def declare_key(database: Database, batch_id: int) -> str:
+    key = f"{batch_id}/{secrets.token_hex(8)}"
+    await database.fetch(
+        "INSERT INTO intentlog.objects (key, batch_id) VALUES ($1, $2)", key, batch_id
+    )
+    return key
+
+
+async def swing(database: Database, old: Untidy, new_key: str | None) -> bool:
+    """Replace a pack with a copy whose unused frames are blank, or with nothing.
+
+    This wins only if the pack that was copied is still live and the copy is still declared.
+    A losing copy is retired.
+    """
+    async with database.transaction() as tx:
+        rows = await tx.fetch(
+            "SELECT key, state FROM intentlog.objects WHERE key = ANY($1) ORDER BY key FOR UPDATE",
+            [old.key, new_key],
+        )
+        states = {row["key"]: row["state"] for row in rows}
+        won = states[old.key] == "live" and (new_key is None or states[new_key] == "declared")
+        await tx.execute(
+            """
+            UPDATE intentlog.objects SET state = 'retired', retired_at = now(), delete_at = now()
+            WHERE key = $1 AND (state <> 'live' OR $2)
+            """,
+            old.key if won else new_key,
+            won,
+        )
+        if won:
+            await tx.execute("UPDATE intentlog.objects SET state = 'live' WHERE key = $1", new_key)
+            await tx.execute(
+                """
+                UPDATE intentlog.batches SET unused_frames =
+                    ARRAY(SELECT unnest(unused_frames) EXCEPT SELECT unnest($2::int[]))
+                WHERE id = $1
+                """,
+                old.batch_id,
+                old.unused_frames,
+            )
+    return won
+
+
+async def retire_stale_copies(database: Database, older_than_seconds: float) -> int:
+    """Retire the keys of copies that were begun and never swung to."""
+    rows = await database.fetch(
+        """
+        UPDATE intentlog.objects o SET state = 'retired', retired_at = now(), delete_at = now()
+        WHERE state = 'declared' AND declared_at < now() - make_interval(secs => $1)
+          AND (SELECT phase FROM intentlog.batches WHERE id = o.batch_id) <> 'declared'
+        RETURNING key
+        """,
+        older_than_seconds,
+    )
+    return len(rows)
+
+
+async def revisit(database: Database, key: str) -> None:
+    """If `key` is retired, have it deleted afresh: the caller may just have written to it."""
+    await database.fetch(
+        """
+        UPDATE intentlog.objects SET retired_at = now(), delete_at = now()
+        WHERE key = $1 AND state = 'retired'
+        """,
+        key,
+    )
+
+
+async def due_for_deletion(database: Database, *, after: str, limit: int) -> list[Retired]:
+    rows = await database.fetch(
+        """
+        WITH due AS MATERIALIZED (SELECT * FROM intentlog.objects WHERE delete_at <= now())
+        SELECT key, batch_id,
+               (SELECT key FROM intentlog.objects WHERE batch_id = due.batch_id AND state = 'live')
+        FROM due WHERE key > $1 ORDER BY key LIMIT $2
+        """,
+        after,
+        limit,
+    )
+    return [Retired(*row) for row in rows]
+
+
+async def mark_deleted(database: Database, key: str) -> None:
+    await database.fetch(
+        """
+        UPDATE intentlog.objects
+        SET deleted_at = now(), delete_at = CASE WHEN now() - retired_at < make_interval(secs => $2)
+            THEN now() + greatest(now() - retired_at, interval '2 seconds') END
+        WHERE key = $1 AND state = 'retired'
+        """,
+        key,
+        REVISIT_SECONDS,
+    )

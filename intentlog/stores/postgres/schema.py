@@ -1,0 +1,59 @@
+"""Numbered migrations, applied in one transaction by whichever process gets there first."""
+
+from importlib.resources import files
+from typing import NamedTuple
+from uuid import UUID
+
+from intentlog.stores.postgres.database import Database
+
+_LOCK_ID = int.from_bytes(b"intentlg")
+_TIMEOUT_SECONDS = 600
+
+
+class Migration(NamedTuple):
+    version: int
+    name: str
+    sql: str
+
+
+def migrations() -> list[Migration]:
+    folder = files("intentlog.stores.postgres") / "migrations"
+    return sorted(
+        Migration(int(file.name[:4]), file.name.removesuffix(".sql"), file.read_text("utf-8"))
+        for file in folder.iterdir()
+        if file.name.endswith(".sql")
+    )
+
+
+async def migrate(database: Database) -> list[str]:
+    """Apply what is missing, and return its names. An up-to-date schema needs no DDL rights."""
+    # First under the usual deadline, so that a server that hangs is not waited for at length.
+    await database.fetch("SELECT")
+    async with database.transaction(timeout_seconds=_TIMEOUT_SECONDS) as tx:
+        await tx.execute("SELECT pg_advisory_xact_lock($1)", _LOCK_ID)
+        # pg_tables, unlike to_regclass, sees what the lock's last holder has just created.
+        if not await tx.fetch(
+            "SELECT FROM pg_tables WHERE (schemaname, tablename) = ('intentlog', 'migrations')"
+        ):
+            await tx.execute(
+                """
+                CREATE SCHEMA IF NOT EXISTS intentlog;
+                CREATE TABLE intentlog.migrations (
+                    version    integer PRIMARY KEY,
+                    name       text NOT NULL,
+                    applied_at timestamptz NOT NULL DEFAULT now()
+                )
+                """
+            )
+        done = {row[0] for row in await tx.fetch("SELECT version FROM intentlog.migrations")}
+        missing = [migration for migration in migrations() if migration.version not in done]
+        for version, name, sql in missing:
+            await tx.execute(sql)
+            await tx.execute("INSERT INTO intentlog.migrations VALUES ($1, $2)", version, name)
+    return [migration.name for migration in missing]
+
+
+async def database_id(database: Database) -> UUID:
+    [row] = await database.fetch("SELECT database_id FROM intentlog.deployment")
+    found: UUID = row[0]
+    return found

@@ -1,0 +1,71 @@
+"""Share finished episodes out among the sealers."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from intentlog.protocol.rows import EpisodeRow
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.tables import columns, episode_row
+
+_ALARM_RETRY_SECONDS = 300
+
+
+async def claim(database: Database, limit: int, lease_seconds: float) -> list[EpisodeRow]:
+    """Claim finished episodes that no write declared before the finish could still reach."""
+    rows = await database.fetch(
+        f"""
+        UPDATE intentlog.episodes SET seal_lease_expires_at = now() + make_interval(secs => $2)
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM intentlog.episodes e
+            WHERE status IN ('CLOSING', 'CLOSING_PENDING_SEAL')
+              AND coalesce(seal_lease_expires_at <= now(), true)
+              AND NOT EXISTS (
+                  SELECT FROM intentlog.batches b
+                  WHERE b.phase = 'declared' AND b.id < e.finish_batch_id
+                    AND e.id = ANY(b.episode_ids)
+              )
+            ORDER BY finish_batch_id LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+        )) RETURNING {columns(EpisodeRow)}
+        """,
+        limit,
+        lease_seconds,
+    )
+    return [episode_row(row) for row in rows]
+
+
+async def renew(database: Database, episode_ids: Sequence[UUID], lease_seconds: float) -> None:
+    await database.fetch(
+        """
+        UPDATE intentlog.episodes SET seal_lease_expires_at =
+            greatest(seal_lease_expires_at, now() + make_interval(secs => $2))
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM intentlog.episodes WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED
+        ))
+        """,
+        episode_ids,
+        lease_seconds,
+    )
+
+
+async def frozen(database: Database, episode_ids: Sequence[UUID]) -> list[EpisodeRow]:
+    rows = await database.fetch(
+        f"""
+        SELECT {columns(EpisodeRow)} FROM intentlog.episodes
+        WHERE id = ANY($1) AND status = 'CLOSING_PENDING_SEAL' ORDER BY segment_count
+        """,
+        episode_ids,
+    )
+    return [episode_row(row) for row in rows]
+
+
+async def raise_alarm(database: Database, episode_id: UUID, alarm: str) -> None:
+    await database.fetch(
+        """
+        UPDATE intentlog.episodes
+        SET seal_alarm = $2, seal_lease_expires_at = now() + make_interval(secs => $3)
+        WHERE id = $1
+        """,
+        episode_id,
+        alarm,
+        _ALARM_RETRY_SECONDS,
+    )

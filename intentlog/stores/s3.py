@@ -1,0 +1,133 @@
+"""The durable content store: a prefix of one S3 bucket.
+
+Nothing here is conditional. Servers disagree about conditional PUT, so Postgres picks each winner.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import aioboto3
+import aiohttp
+from aiobotocore.config import AioConfig
+from botocore.exceptions import BotoCoreError, ClientError
+
+from intentlog.protocol.errors import BadSetup, Unavailable
+from intentlog.protocol.operations.base import Span
+
+_CONNECTIONS = 32
+
+
+class Bucket:
+    def __init__(self, client: Any, url: str, timeout_seconds: float) -> None:
+        parts = urlsplit(url)
+        self.url = url.rstrip("/")
+        self._client = client
+        self._name = parts.netloc
+        self._prefix = f"{parts.path.strip('/')}/".lstrip("/")
+        self._timeout_seconds = timeout_seconds
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, url: str, aws: Mapping[str, str], timeout_seconds: float
+    ) -> AsyncIterator[Self]:
+        if not urlsplit(url).netloc:
+            raise BadSetup("INTENTLOG_S3_URL must name a bucket: s3://bucket/prefix.")
+        session = aioboto3.Session(
+            aws_access_key_id=aws.get("AWS_ACCESS_KEY_ID"),
+            aws_secret_access_key=aws.get("AWS_SECRET_ACCESS_KEY"),
+            aws_session_token=aws.get("AWS_SESSION_TOKEN"),
+            region_name=aws.get("AWS_REGION") or aws.get("AWS_DEFAULT_REGION"),
+        )
+        config = AioConfig(
+            retries={"total_max_attempts": 1},  # Our callers retry, and know when that is safe.
+            max_pool_connections=_CONNECTIONS,
+            # Some compatible servers refuse botocore's CRC32. Frames have checksums of their own.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        endpoint = aws.get("AWS_ENDPOINT_URL")
+        if endpoint and not endpoint.startswith(("http://", "https://")):
+            raise BadSetup("AWS_ENDPOINT_URL must be a URL that starts with https:// or http://.")
+        async with session.client("s3", endpoint_url=endpoint, config=config) as client:
+            yield cls(client, url, timeout_seconds)
+
+    async def put(self, key: str, data: bytes) -> None:
+        async with self._call("PUT"):
+            await self._client.put_object(**self._at(key), Body=data)
+
+    async def get(self, key: str, span: Span | None = None) -> bytes | None:
+        """Return an object, or as much as it has of one span. None if there is no such object."""
+        within = {"Range": f"bytes={span.offset}-{sum(span) - 1}"} if span else {}
+        async with self._call("GET"):
+            try:
+                response = await self._client.get_object(**self._at(key), **within)
+            except ClientError as error:
+                if _code(error) == "NoSuchKey":
+                    return None
+                if _code(error) == "InvalidRange":
+                    return b""
+                raise
+            async with response["Body"] as body:
+                data: bytes = await body.read()
+                return data
+
+    async def exists(self, key: str) -> bool:
+        # Not HEAD, whose bare 404 cannot tell a missing object from a missing bucket.
+        return await self.get(key, Span(0, 1)) is not None
+
+    async def delete(self, key: str) -> bool:
+        """Delete every version, and return whether there was one.
+
+        In a versioned bucket, a plain DELETE would only hide the bytes.
+        """
+        deleted: set[str] = set()
+        while versions := await self._versions(key):
+            if deleted.intersection(versions):
+                raise Unavailable(f"S3 confirmed a delete, but still lists {self.url}/{key}.")
+            for version in versions:
+                async with self._call("DELETE"):
+                    await self._client.delete_object(**self._at(key), VersionId=version)
+            deleted.update(versions)
+        return bool(deleted)
+
+    async def keys(self, *, after: str = "") -> list[str]:
+        """Return the next page of keys, in order. An empty page is the end."""
+        where = {"Bucket": self._name, "Prefix": self._prefix}
+        position = {"StartAfter": self._prefix + after} if after else {}
+        while True:
+            async with self._call("LIST"):
+                page = await self._client.list_objects_v2(**where, **position)
+            found = [item["Key"].removeprefix(self._prefix) for item in page.get("Contents", [])]
+            if found or not page.get("IsTruncated"):
+                return found
+            position = {"ContinuationToken": page["NextContinuationToken"]}
+
+    async def _versions(self, key: str) -> list[str]:
+        full_key = self._prefix + key
+        async with self._call("LIST"):
+            page = await self._client.list_object_versions(Bucket=self._name, Prefix=full_key)
+        listed = page.get("Versions", []) + page.get("DeleteMarkers", [])
+        return [item["VersionId"] for item in listed if item["Key"] == full_key]
+
+    def _at(self, key: str) -> dict[str, str]:
+        return {"Bucket": self._name, "Key": self._prefix + key}
+
+    @asynccontextmanager
+    async def _call(self, verb: str) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._timeout_seconds):
+                yield
+        except (ClientError, BotoCoreError, aiohttp.ClientError, OSError) as error:
+            cause = _code(error) if isinstance(error, ClientError) else type(error).__name__
+            raise Unavailable(
+                f"S3 failed a {verb} under {self.url} ({cause}). Committed writes are safe. "
+                "Check the bucket, INTENTLOG_S3_URL and the AWS_* settings."
+            ) from error
+
+
+def _code(error: ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code"))
