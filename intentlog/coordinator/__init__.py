@@ -1,0 +1,1 @@
+"""The write path: from a queue entry to a committed, indexed and sealed record."""

@@ -1,0 +1,127 @@
+"""The indexer: embed what was committed, and complete its batch once the index confirms.
+
+Embedding is far slower than committing, so the index trails. Its backlog is the batches in the
+phase `coordinated`, and nothing else waits for it.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+from uuid import UUID, uuid5
+
+import structlog
+
+from intentlog.coordinator.patience import keep_at, renewing
+from intentlog.coordinator.search import Search
+from intentlog.protocol.errors import CorruptData
+from intentlog.protocol.generic.encoding import milliseconds
+from intentlog.protocol.rows import SegmentRow
+from intentlog.protocol.text import passages
+from intentlog.stores.bundle import Stores
+from intentlog.stores.content import read_content
+from intentlog.stores.embedders import Embedder
+from intentlog.stores.index import Index, Place, Point
+from intentlog.stores.postgres import batches, indexing
+from intentlog.stores.postgres.indexing import IndexRow
+
+log = structlog.get_logger()
+
+_INTENTS_PER_ROUND = 256
+_PASSAGES_PER_UPSERT = 1024
+
+
+class Indexer:
+    def __init__(self, stores: Stores, search: Search) -> None:
+        self._stores = stores
+        self._search = search
+
+    async def run(self, stop: asyncio.Event) -> None:
+        # A round can take minutes and loses nothing if cut short, so stopping does not wait for it.
+        async with asyncio.TaskGroup() as tasks:
+            rounds = tasks.create_task(keep_at(self.run_once, stop))
+            await stop.wait()
+            rounds.cancel()
+
+    async def run_once(self) -> int:
+        """Index the oldest of the backlog, and return how many batches that took."""
+        database, lease_seconds = self._stores.database, self._stores.lease_seconds
+        row, embedder = await self._intact_index()
+        claimed = await indexing.claim(database, _INTENTS_PER_ROUND, lease_seconds)
+        if not claimed:
+            return 0
+        filler = Filler(self._stores, self._search.index, row.collection, embedder)
+        renew = partial(batches.renew, database, claimed, lease_seconds)
+        async with renewing(renew, lease_seconds):
+            for batch_id in list(claimed):
+                try:
+                    await filler.add(batch_id)
+                except CorruptData as error:
+                    log.error("batch cannot be indexed", batch_id=batch_id, error=str(error))
+                    claimed.remove(batch_id)
+                    await indexing.set_aside(database, batch_id, str(error))
+            await filler.flush()
+            advance = partial(self._advance_mark, row.collection)
+            completed = await indexing.complete(database, row, claimed, advance)
+        if not completed:
+            await batches.renew(database, claimed, 0)  # The index changed meanwhile. Start over.
+        return len(claimed)
+
+    async def _intact_index(self) -> tuple[IndexRow, Embedder]:
+        """Return the active index, having put back in the backlog whatever it has lost."""
+        while True:
+            row = await self._search.active()
+            embedder = await self._search.embedder_of(row)
+            mark = await self._search.index.read_mark(row.collection)
+            if mark is not None and mark >= row.mark:
+                return row, embedder
+            if row.mark:
+                log.warning("the index has lost points, and will be filled again", found=mark)
+            while not await indexing.rewind(self._stores.database, row, mark or 0):
+                pass
+            await self._search.index.create(row.collection, embedder.dimensions)
+
+    async def _advance_mark(self, collection: str, expected: int) -> bool:
+        found = await self._search.index.read_mark(collection)
+        if found is None or found < expected:
+            return False
+        await self._search.index.write_mark(collection, expected + 1)
+        return True
+
+
+class Filler:
+    """Turns batches into points, and upserts them a bounded number at a time."""
+
+    def __init__(self, stores: Stores, index: Index, collection: str, embedder: Embedder) -> None:
+        self._stores = stores
+        self._index = index
+        self._collection = collection
+        self._embedder = embedder
+        self._waiting: list[tuple[Place, str]] = []
+
+    async def add(self, batch_id: int) -> None:
+        found = await indexing.searchable_segments(self._stores.database, batch_id)
+        contents = await read_content(self._stores, [segment for _, segment in found])
+        for (workspace_id, segment), content in zip(found, contents, strict=True):
+            self._waiting += placed_passages(workspace_id, segment, content)
+            if len(self._waiting) >= _PASSAGES_PER_UPSERT:
+                await self.flush()
+
+    async def flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        vectors = await self._embedder.embed_passages([text for _, text in waiting])
+        points = [Point(point_id(p), v, p) for (p, _), v in zip(waiting, vectors, strict=True)]
+        await self._index.upsert(self._collection, points)
+
+
+def placed_passages(
+    workspace_id: int, segment: SegmentRow, content: bytes
+) -> Iterator[tuple[Place, str]]:
+    position = (workspace_id, segment.episode_id, segment.sequence_index)
+    filters = (segment.agent, segment.type, milliseconds(segment.created_at))
+    for number, text in enumerate(passages(content, segment.media_type)):
+        yield Place(*position, number, *filters), text
+
+
+def point_id(place: Place) -> UUID:
+    """The same passage always gets the same id, so indexing it again changes nothing."""
+    return uuid5(place.episode_id, f"{place.sequence_index}/{place.passage}")

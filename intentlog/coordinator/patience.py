@@ -1,0 +1,79 @@
+"""How long-running roles wait: out an outage, for more work, and while holding a lease."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import ParamSpec, TypeVar
+
+import structlog
+import tenacity
+
+from intentlog.protocol.errors import Unavailable
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+_BACKOFF_SECONDS_MAX = 2
+
+
+async def patiently(call: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Repeat a repeatable call until its store answers. An outage never fails a write."""
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(Unavailable),
+        wait=tenacity.wait_random_exponential(multiplier=0.05, max=_BACKOFF_SECONDS_MAX),
+        before_sleep=_log_outage,
+    )
+    async for attempt in retrying:
+        with attempt:
+            result = await call(*args, **kwargs)
+    return result
+
+
+def _log_outage(state: tenacity.RetryCallState) -> None:
+    attempts = state.attempt_number
+    if state.outcome and (attempts.bit_count() == 1 or attempts % 64 == 0):
+        log.warning("waiting for a store", attempts=attempts, error=str(state.outcome.exception()))
+
+
+async def pause(stop: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await stop.wait()
+
+
+async def keep_at(
+    work: Callable[[], Awaitable[object]], stop: asyncio.Event, idle_seconds_max: float = 0.5
+) -> None:
+    """Call `work` until `stop` is set. While it finds nothing to do, call it ever less often."""
+    idle_seconds = 0.0
+
+    async def unless_stopped() -> object:
+        return None if stop.is_set() else await work()
+
+    while not stop.is_set():
+        if await patiently(unless_stopped):
+            idle_seconds = 0
+        else:
+            idle_seconds = min(idle_seconds * 2 + 0.02, idle_seconds_max)
+            await pause(stop, idle_seconds)
+
+
+@asynccontextmanager
+async def renewing(
+    renew: Callable[[], Awaitable[object]], lease_seconds: float
+) -> AsyncIterator[None]:
+    """Keep a lease alive while slow work runs. Losing it wastes work, and is never unsafe."""
+
+    async def heartbeat() -> None:
+        while True:
+            await asyncio.sleep(lease_seconds / 3)
+            with suppress(Unavailable):  # The work itself meets the outage, and reports it.
+                await renew()
+
+    task = asyncio.create_task(heartbeat())
+    try:
+        yield
+    finally:
+        task.cancel()

@@ -1,0 +1,160 @@
+"""The steps of one batch, in store order: declare, store, commit, coordinate.
+
+The worker, the sealer and recovery all run these. Each is safe to repeat, and safe to race.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+from uuid import uuid4
+
+import asyncpg
+import structlog
+
+from intentlog.coordinator.patience import patiently, renewing
+from intentlog.protocol.decide import Item, Submission, Verdict, decide
+from intentlog.protocol.errors import BadSetup, Problem, Unavailable
+from intentlog.protocol.queue import Reply
+from intentlog.protocol.rows import IntentKey
+from intentlog.protocol.wire import Answer, Receipt
+from intentlog.stores.bundle import Stores
+from intentlog.stores.pack import write_pack
+from intentlog.stores.postgres import batches, objects
+from intentlog.stores.postgres.commit import commit as commit_transaction
+from intentlog.stores.redis import Queued, Tip
+
+log = structlog.get_logger()
+
+_RACES_MAX = 8
+
+Result = tuple[Reply | None, Receipt | Problem]
+
+
+class Batch(NamedTuple):
+    id: int | None  # None if every item is a repeat, which leaves nothing to declare or store.
+    key: str
+    items: list[Item]
+    pack: bytes
+
+
+async def write(
+    stores: Stores,
+    submissions: Sequence[Submission],
+    *,
+    turned_away: Iterable[Result] = (),
+    entries: Sequence[Queued] = (),
+    failures: Mapping[IntentKey, str] | None = None,
+) -> Verdict | None:
+    """Take submissions through every step, waiting out outages, then delete their `entries`.
+
+    Return None if someone else closed the batch first. The entries then stay queued, and their
+    next reading finds in Postgres which of them were decided.
+    """
+    batch = await patiently(declare, stores, submissions)
+    held = [batch.id] if batch.id else []
+    renew = partial(batches.renew, stores.database, held, stores.lease_seconds)
+    async with renewing(renew, stores.lease_seconds):
+        if batch.id:
+            await patiently(stores.bucket.put, batch.key, batch.pack)
+        verdict = await patiently(commit, stores, batch.id, batch.items, failures)
+        if verdict is not None:
+            results = [*results_of(batch.items, verdict), *turned_away]
+            await patiently(coordinate, stores, batch.id, tips_of(verdict), results, entries)
+        elif batch.id:
+            log.info("batch was closed elsewhere", batch_id=batch.id)
+            await patiently(objects.revisit, stores.database, batch.key)
+            await patiently(coordinate_again, stores, batch.id)
+    return verdict
+
+
+async def declare(stores: Stores, submissions: Sequence[Submission]) -> Batch:
+    # The sort is stable, so each episode keeps its order, and reads back in one range.
+    ordered = sorted(submissions, key=lambda submission: submission.intent.episode.int)
+    repeats, batch_id, key = await batches.declare(stores.database, ordered, stores.lease_seconds)
+    new = [submission for submission in ordered if submission.key not in repeats]
+    pack, spans = write_pack(batch_id, new) if batch_id else (b"", [])
+    frames = iter(spans)
+    items = [Item(s, None if s.key in repeats else next(frames)) for s in ordered]
+    return Batch(batch_id, key, items, pack)
+
+
+async def commit(
+    stores: Stores,
+    batch_id: int | None,
+    items: Sequence[Item],
+    failures: Mapping[IntentKey, str] | None = None,
+) -> Verdict | None:
+    """Commit a stored batch. An intent that makes the commit fail is found, and fails alone."""
+    failures = dict(failures or {})
+
+    async def attempt(count: int, *, rehearse: bool) -> Verdict | Exception | None:
+        head = items[:count]
+        judge = partial(decide, batch_id, head, new_id=uuid4, failures=failures)
+        for _ in range(_RACES_MAX):
+            try:
+                return await commit_transaction(
+                    stores.database, batch_id, head, judge, rehearse=rehearse
+                )
+            except (Unavailable, BadSetup):
+                raise
+            except asyncpg.UniqueViolationError as error:
+                lost_race = error  # Over an episode with no row to lock. The rerun sees who won.
+            except Exception as error:
+                return error
+        return lost_race
+
+    while isinstance(error := await attempt(len(items), rehearse=False), Exception):
+        # Halve: the first `good` items are known to commit together, the first `bad` are not.
+        good, bad = 0, len(items)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            if isinstance(await attempt(middle, rehearse=True), Exception):
+                bad = middle
+            else:
+                good = middle
+        # Blame an intent only if it fails again, and the same batch works without it.
+        fault = await attempt(bad, rehearse=True)
+        if not isinstance(fault, Exception):
+            raise Unavailable(f"Postgres failed a commit once ({type(error).__name__}).") from error
+        culprit = items[bad - 1].submission.key
+        failures[culprit] = type(fault).__name__  # Not its message, which could quote content.
+        if isinstance(await attempt(bad, rehearse=True), Exception):
+            raise Unavailable(
+                f"Postgres cannot commit batch {batch_id} ({type(fault).__name__}), and no one "
+                "intent is the cause. Nothing was lost. Look in the server's log."
+            ) from fault
+        log.error(
+            "intent failed", batch_id=batch_id, intent_id=culprit.intent_id, error=failures[culprit]
+        )
+    return error
+
+
+async def coordinate(
+    stores: Stores,
+    batch_id: int | None,
+    tips: Sequence[Tip],
+    results: Iterable[Result] = (),
+    entries: Sequence[Queued] = (),
+) -> bool:
+    """Tell Redis and the clients. Return whether it was this call that moved the batch on."""
+    answers = defaultdict(list)
+    for reply, result in results:
+        if reply is not None:
+            answers[reply.inbox].append(Answer.of(reply.tag, result))
+    await stores.queue.settle(tips, answers, entries)
+    return batch_id is not None and await batches.mark_coordinated(stores.database, batch_id)
+
+
+async def coordinate_again(stores: Stores, batch_id: int) -> bool:
+    """Do the Redis step from Postgres alone. Answers follow when the entries are read again."""
+    return await coordinate(stores, batch_id, await batches.tips(stores.database, batch_id))
+
+
+def results_of(items: Sequence[Item], verdict: Verdict) -> list[Result]:
+    return [(i.submission.reply, r) for i, r in zip(items, verdict.results, strict=True)]
+
+
+def tips_of(verdict: Verdict) -> list[Tip]:
+    episodes = verdict.episodes.values()
+    return [Tip(e.id, e.segment_count, e.spine_root) for e in episodes if e.spine_root]

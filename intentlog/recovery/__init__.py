@@ -1,0 +1,1 @@
+"""Finish or close what was interrupted, and remove what nothing points to."""

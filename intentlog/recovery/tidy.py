@@ -1,0 +1,72 @@
+"""Remove bytes that nothing points to: unused frames, and the objects of retired keys."""
+
+from intentlog.protocol.errors import CorruptData
+from intentlog.recovery.report import Report
+from intentlog.stores.bundle import Stores
+from intentlog.stores.pack import blank_frames
+from intentlog.stores.postgres import objects
+from intentlog.stores.postgres.objects import Retired, Untidy
+
+_PAGE = 200
+
+# A copy is swung to as soon as its PUT returns. One that is not, this many leases later, was
+# interrupted. Retiring a copy too early only makes its maker lose the swing.
+_STALE_COPY_LEASES = 3
+
+
+async def scrub_packs(stores: Stores, report: Report) -> None:
+    after = 0
+    while page := await objects.untidy(stores.database, after=after, limit=_PAGE):
+        for pack in page:
+            subject = f"batch {pack.batch_id}"
+            with report.attempt(subject):
+                if report.dry_run or await _scrub(stores, pack):
+                    report.note("scrubbed", subject, f"unused frames: {len(pack.unused_frames)}")
+        after = page[-1].batch_id
+
+
+async def _scrub(stores: Stores, pack: Untidy) -> bool:
+    """An object is never overwritten. Its frames go by way of a copy under a new key."""
+    data = await stores.bucket.get(pack.key)
+    if data is None:
+        live = await objects.live_keys(stores.database, [pack.batch_id])
+        if live.get(pack.batch_id) != pack.key:
+            return False  # Another sweep has just replaced it.
+        raise CorruptData(f"The pack {pack.key} is missing from S3. Run `intentlog check`.")
+    copy = blank_frames(pack.batch_id, data, set(pack.unused_frames))
+    new_key = None
+    if copy is not None:
+        new_key = await objects.declare_key(stores.database, pack.batch_id)
+        await stores.bucket.put(new_key, copy)
+    return await objects.swing(stores.database, pack, new_key)
+
+
+async def delete_retired(stores: Stores, report: Report) -> None:
+    if not report.dry_run:
+        await objects.retire_stale_copies(
+            stores.database, _STALE_COPY_LEASES * stores.lease_seconds
+        )
+    after = ""
+    while page := await objects.due_for_deletion(stores.database, after=after, limit=_PAGE):
+        for retired in page:
+            with report.attempt(f"object {retired.key}"):
+                await _delete(stores, retired, report)
+        after = page[-1].key
+
+
+async def _delete(stores: Stores, retired: Retired, report: Report) -> None:
+    if retired.live_key and not await stores.bucket.exists(retired.live_key):
+        live = await objects.live_keys(stores.database, [retired.batch_id])
+        if live.get(retired.batch_id) != retired.live_key:
+            return  # The pack has just moved again. The next sweep sees where to.
+        raise CorruptData(
+            f"It is retired, but the pack that replaced it, {retired.live_key}, is missing. "
+            "It was kept, as it may be the only copy. Run `intentlog check --repair`."
+        )
+    if report.dry_run:
+        found = await stores.bucket.exists(retired.key)
+    else:
+        found = await stores.bucket.delete(retired.key)
+        await objects.mark_deleted(stores.database, retired.key)
+    if found:
+        report.note("deleted", f"object {retired.key}", "retired")
