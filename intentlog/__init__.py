@@ -1,0 +1,63 @@
+"""Record what AI agents do: exactly once, in order, and under a root that anyone can check."""
+
+from intentlog.client import Client, Episode, Pending
+from intentlog.protocol.errors import (
+    BadSetup,
+    CorruptData,
+    EpisodeExists,
+    EpisodeFinished,
+    Forbidden,
+    IntentlogError,
+    InvalidRequest,
+    KeyConflict,
+    NotComplete,
+    NotFound,
+    NotSealed,
+    OutcomeUnknown,
+    Overtaken,
+    QueueFull,
+    Refused,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+    UnknownEpisode,
+    UnsupportedVersion,
+    WriteFailed,
+)
+from intentlog.protocol.verify import Verification, verify_proof
+from intentlog.protocol.views import EpisodeInfo, Hit, Seal, Segment
+from intentlog.protocol.wire import Receipt
+
+__all__ = [
+    "BadSetup",
+    "Client",
+    "CorruptData",
+    "Episode",
+    "EpisodeExists",
+    "EpisodeFinished",
+    "EpisodeInfo",
+    "Forbidden",
+    "Hit",
+    "IntentlogError",
+    "InvalidRequest",
+    "KeyConflict",
+    "NotComplete",
+    "NotFound",
+    "NotSealed",
+    "OutcomeUnknown",
+    "Overtaken",
+    "Pending",
+    "QueueFull",
+    "Receipt",
+    "Refused",
+    "Seal",
+    "Segment",
+    "TooLarge",
+    "Unauthorized",
+    "Unavailable",
+    "UnknownEpisode",
+    "UnsupportedVersion",
+    "Verification",
+    "WriteFailed",
+    "verify_proof",
+]

@@ -1,0 +1,3 @@
+from intentlog.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The HTTP API: writes, reads, search and proofs, each behind a workspace token."""

@@ -1,0 +1,71 @@
+"""Pass HTTP callers' writes to the queue, and the workers' answers back."""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from intentlog.client.queue import QueueTransport
+from intentlog.client.transport import Outgoing
+from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.queue import partition_of
+from intentlog.protocol.wire import WAIT_SECONDS, Answer, HttpEntry, parse_intent
+
+
+@dataclass
+class _Request:
+    entries: Sequence[HttpEntry]
+    answers: dict[int, Answer] = field(default_factory=dict)
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def answer(self, position: int, answer: Answer) -> None:
+        tag = self.entries[position].tag
+        self.answers.setdefault(position, Answer(tag, answer.receipt, answer.problem))
+        if len(self.answers) == len(self.entries):
+            self.done.set()
+
+
+class Relay:
+    def __init__(self, queue: QueueTransport) -> None:
+        self._queue = queue
+        self._requests: dict[int, _Request] = {}
+        self._numbers = itertools.count()
+
+    async def write(self, token: str, entries: Sequence[HttpEntry]) -> list[Answer]:
+        """Return the answers that come in time, in the order of their entries."""
+        number, request = next(self._numbers), _Request(entries)
+        outgoing = []
+        for position, entry in enumerate(entries):
+            intent = bytes(entry.intent)
+            try:
+                partition = partition_of(parse_intent(intent, len(entry.content)).episode)
+            except InvalidRequest as error:
+                request.answer(position, Answer.of("", error.problem()))
+            else:
+                outgoing.append(Outgoing(partition, intent, entry.content, f"{number}.{position}"))
+        if outgoing:
+            self._requests[number] = request
+            try:
+                self._deliver(await self._queue.send(token, outgoing))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(WAIT_SECONDS):
+                        await request.done.wait()
+            finally:
+                del self._requests[number]
+        return [answer for _, answer in sorted(request.answers.items())]
+
+    async def listen(self) -> bool:
+        self._deliver(await self._queue.receive())
+        return True
+
+    def give_up(self) -> None:
+        """Let every request return with what it has. Its client sends the rest again."""
+        for request in self._requests.values():
+            request.done.set()
+
+    def _deliver(self, answers: Sequence[Answer]) -> None:
+        for answer in answers:
+            number, position = map(int, answer.tag.split("."))
+            if request := self._requests.get(number):
+                request.answer(position, answer)

@@ -1,0 +1,58 @@
+"""The command line. Exit 0 is fine, 1 a finding, 2 bad use, and 3 a store out of reach.
+
+A command that needs the `server` extra imports it only when it runs, so that the base install
+can show every command and say what is missing.
+"""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from intentlog.cli import operations, record, setup
+from intentlog.cli.output import complain
+from intentlog.cli.running import exit_code, first_error
+
+app = typer.Typer(
+    help="Record what AI agents do: exactly once, in order, and provably.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They print local variables, which hold secrets.
+)
+
+for _panel, _commands in {
+    "Run": [setup.demo, setup.dev, setup.serve, setup.migrate],
+    "The record": [
+        record.import_,
+        record.episodes,
+        record.show,
+        record.search,
+        record.proof,
+        record.verify,
+    ],
+    "Operate": [operations.status, operations.sweep],
+}.items():
+    for _command in _commands:
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)  # type: ignore[type-var]
+app.add_typer(setup.token, name="token", rich_help_panel="Run")
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if show_version:
+        print(version("intentlog"))
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="intentlog")
+    except Exception as raised:
+        error = first_error(raised)
+        if error is None:
+            raise
+        complain(error.message)
+        sys.exit(exit_code(error))

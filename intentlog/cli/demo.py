@@ -1,0 +1,235 @@
+"""`intentlog demo`: the main job on a throwaway stack, with a real crash in the middle."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from intentlog.cli import transcripts
+from intentlog.cli.dev import local_settings, settings_from
+from intentlog.cli.output import counted, one_line, out, say
+from intentlog.cli.record import print_hit, print_verification
+from intentlog.cli.setup import listen_address
+from intentlog.cli.transcripts import Message
+from intentlog.client import Client, Episode
+from intentlog.client.session import polls
+from intentlog.local import LocalStack
+from intentlog.logs import configure_logs
+from intentlog.protocol.errors import IntentlogError, Unavailable
+from intentlog.protocol.text import MESSAGE_MEDIA_TYPE, readable
+from intentlog.protocol.verify import verify_proof
+from intentlog.protocol.wire import Receipt
+from intentlog.recovery.sweep import sweep
+from intentlog.service import running
+from intentlog.stores.bundle import Stores
+from intentlog.stores.embedders import load_embedder
+from intentlog.stores.postgres import batches
+
+T = TypeVar("T")
+
+_TRANSCRIPT = Path(__file__).with_name("demo.json")
+_QUERY = "do we owe customers refunds?"
+_LEASE_SECONDS = 2  # Shorter than usual, to keep the wait for recovery short.
+_MESSAGES_SHOWN = 8
+_PAD = "   "
+
+
+async def run_demo(file: Path | None, query: str | None) -> None:
+    configure_logs(logging.WARNING)
+    conversation, *others = transcripts.read_conversations(file or _TRANSCRIPT)
+    *earlier, last = conversation.messages
+
+    _heading("1. Start the stores")
+    async with LocalStack.throwaway() as stack:
+        env = await local_settings(stack, {})
+        env["INTENTLOG_LEASE_SECONDS"] = str(_LEASE_SECONDS)
+        env["INTENTLOG_EMBEDDER"] = await _working_embedder(env["INTENTLOG_EMBEDDER"])
+        for server in (stack.minio, stack.postgres, stack.redis):
+            _line(server.name, f"127.0.0.1:{server.port}")
+        _line("Qdrant", f"embedded, with the {env['INTENTLOG_EMBEDDER']} embedder")
+
+        # The worker gets a process of its own, to be killed. Recovery runs by hand, to be seen.
+        address = listen_address(None, env["INTENTLOG_URL"])
+        async with (
+            running(settings_from(env), ("indexer", "sealer", "api"), address) as stores,
+            Client.from_env(env, timeout=120) as client,
+        ):
+            with _worker(env, stack.folder) as worker:
+                _heading(f"2. Record {file.name if file else 'a model-written conversation'}")
+                if others:
+                    _line("", f"(the first of its {len(others) + 1} conversations)")
+                episode = await transcripts.open_for(client, conversation)
+                receipts = await _record(client, stores, episode, earlier)
+
+                _heading("3. Kill the worker between S3 and Postgres")
+                receipts.append(
+                    await _crash_and_recover(stores, episode, worker, len(earlier), last)
+                )
+
+            with _worker(env, stack.folder):
+                await _show_once(stores, episode, len(conversation.messages))
+                for receipt in {receipt.batch_id: receipt for receipt in receipts}.values():
+                    await client.wait_complete(receipt)
+
+                query = query or (one_line(_text(last), 80) or "what happened?" if file else _QUERY)
+                _heading(f'5. Search for "{query}"')
+                for hit in await client.search(query, limit=2):
+                    print_hit(hit, _PAD)
+
+                await _seal_and_verify(episode)
+    say("\nDone, and the stack is gone. `intentlog dev` starts one that lasts.", "bold")
+
+
+async def _working_embedder(setting: str) -> str:
+    try:
+        await load_embedder(setting)
+    except Unavailable:
+        _line("", "The embedding model did not download, so search will go by keywords.")
+        return "keyword"
+    return setting
+
+
+@contextmanager
+def _worker(env: Mapping[str, str], folder: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("INTENTLOG_", "AWS_"))}
+    command = [sys.executable, "-m", "intentlog", "serve", "--roles", "worker"]
+    with (folder / "worker.log").open("ab") as log:
+        process = subprocess.Popen(command, env=inherited | dict(env), stdout=log, stderr=log)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+async def _record(
+    client: Client, stores: Stores, episode: Episode, messages: list[Message]
+) -> list[Receipt]:
+    submitted = [await transcripts.submit_message(episode, *m) for m in enumerate(messages)]
+    receipts = [await pending for pending in submitted]
+    for receipt, message in list(zip(receipts, messages, strict=True))[:_MESSAGES_SHOWN]:
+        _line(
+            f"#{receipt.sequence_index} {one_line(message.role, 9)}", one_line(_text(message), 76)
+        )
+    if len(messages) > _MESSAGES_SHOWN:
+        _line("", f"and {len(messages) - _MESSAGES_SHOWN:,} more")
+    if not receipts:
+        return []
+
+    await client.wait_complete(receipts[0])
+    [batch] = await stores.database.fetch(
+        "SELECT * FROM intentlog.batches WHERE id = $1", receipts[0].batch_id
+    )
+    say(f"\n{_PAD}Batch {batch['id']} took {counted(batch['intent_count'], 'write')} through:")
+    for phase, column, what in (
+        ("declared", "declared_at", "Postgres names the intents and their S3 key"),
+        ("stored", "stored_at", "S3 has them, in one object"),
+        ("committed", "committed_at", "Postgres has their nodes and audit records"),
+        ("coordinated", "coordinated_at", "Redis has the tip and the receipts"),
+        ("complete", "completed_at", "Qdrant has their vectors"),
+    ):
+        elapsed = (batch[column] or batch["completed_at"]) - batch["declared_at"]
+        _line(phase, f"{elapsed.total_seconds() * 1000:>6.0f} ms  {what}")
+    return receipts
+
+
+async def _crash_and_recover(
+    stores: Stores,
+    episode: Episode,
+    worker: "subprocess.Popen[bytes]",
+    position: int,
+    last: Message,
+) -> Receipt:
+    async def stored_key() -> str | None:
+        for batch in await batches.in_flight(stores.database, after=0, limit=10):
+            if batch.key and await stores.bucket.exists(batch.key):
+                return batch.key
+        return None
+
+    async def recovered() -> str | None:
+        lines = (await sweep(stores)).lines
+        return next((f"{x.subject}: {x.detail}" for x in lines if x.action == "committed"), None)
+
+    # Holding the episode's row lock stops the worker just where it is to die.
+    async with stores.database.transaction(timeout_seconds=60) as tx:
+        await tx.execute("SELECT FROM intentlog.episodes WHERE id = $1 FOR UPDATE", episode.id)
+        pending = await transcripts.submit_message(episode, position, last)
+        _line("queued", f"#{position} {one_line(_text(last), 73)}")
+        _line("stored", f"{stores.bucket.url}/{await _until(stored_key)}")
+        worker.kill()
+        _line("kill -9", f"worker {worker.pid} died of signal {-worker.wait()}", "bold red")
+    count = (await episode.info()).segment_count
+    _line("now", f"S3 has the write, but Postgres has only {counted(count, 'segment')}")
+
+    _heading("4. Recover")
+    _line("wait", f"for the dead worker's lease of {_LEASE_SECONDS} s")
+    _line("sweep", await _until(recovered))
+    receipt = await pending
+    _line("receipt", f"the client is told: committed as #{receipt.sequence_index}", "green")
+    return receipt
+
+
+async def _show_once(stores: Stores, episode: Episode, written: int) -> None:
+    async def drained() -> bool:
+        return (await stores.queue.backlog()).count == 0
+
+    await _until(drained)
+    _line("new worker", "finds the write still queued, and answers it as a repeat")
+    stored = len([segment async for segment in episode.segments()])
+    _expect(stored == written, f"{written} messages were written, but {stored} are stored")
+    _line(
+        "once",
+        f"{counted(written, 'message')} written, {counted(stored, 'segment')} stored",
+        "green",
+    )
+
+
+async def _seal_and_verify(episode: Episode) -> None:
+    _heading("6. Seal the episode, and verify its proof")
+    await episode.finish()
+    seal = await episode.wait_sealed()
+    _line("spine root", seal.spine_root)
+    proof = await episode.proof()
+    report = verify_proof(proof)
+    print_verification(report, _PAD)
+    _expect(report.ok, "a genuine proof was rejected")
+
+    _heading("7. Alter one byte of the proof")
+    genuine = proof["stored"]["segments"][0]["content_hash"]
+    altered = ("1" if genuine[0] == "0" else "0") + genuine[1:]
+    _line("#0's hash", f"{genuine[:16]}… becomes {altered[:16]}…")
+    report = verify_proof(json.loads(json.dumps(proof).replace(genuine, altered, 1)))
+    for failure in report.failures:
+        _line("failed", f"{failure.split()[0]} no longer matches the seal", "red")
+    _expect(not report.ok, "an altered proof was accepted")
+    _line("NOT VERIFIED", "as it should be", "green")
+
+
+async def _until(look: Callable[[], Awaitable[T | None]]) -> T:
+    async for _ in polls(25):
+        if found := await look():
+            return found
+    raise Unavailable("The demo's stack stopped making progress. Try again.")
+
+
+def _expect(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise IntentlogError(f"The demo found a bug in intentlog: {otherwise}. Please report it.")
+
+
+def _text(message: Message) -> str:
+    return readable(message.content, MESSAGE_MEDIA_TYPE) or ""
+
+
+def _heading(text: str) -> None:
+    out.line()
+    say(text, "bold")
+
+
+def _line(label: str, text: str, style: str = "") -> None:
+    say(f"{_PAD}{label:<12} {text}", style)

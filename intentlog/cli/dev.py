@@ -1,0 +1,86 @@
+"""`intentlog dev`: a lasting stack in one folder."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import structlog
+
+from intentlog.cli.output import say
+from intentlog.cli.running import DEV_FOLDER, read_env_file, write_env_file
+from intentlog.cli.setup import listen_address
+from intentlog.local import LocalStack, free_port
+from intentlog.protocol.errors import IntentlogError
+from intentlog.service import running
+from intentlog.settings import Settings
+from intentlog.stores.bundle import open_stores, prepare
+from intentlog.stores.postgres import tokens
+
+log = structlog.get_logger()
+
+WORKSPACE = "dev"
+
+_WATCH_SECONDS = 2
+
+
+async def run_dev(folder: Path, stores_only: bool) -> None:
+    async with LocalStack(folder) as stack, AsyncExitStack() as service:
+        # Between runs the settings are kept under another name, so that `env` means "ready".
+        ready, kept = stack.folder / "env", stack.folder / "env.last"
+        ready.unlink(missing_ok=True)
+        (stack.folder / ".gitignore").write_text("*\n")
+        env = await local_settings(stack, read_env_file(kept))
+        write_env_file(kept, env)
+        if not stores_only:
+            address = listen_address(None, env["INTENTLOG_URL"])
+            await service.enter_async_context(running(settings_from(env), address=address))
+        write_env_file(ready, env)
+        service.callback(ready.unlink, missing_ok=True)
+
+        if stores_only:
+            say("The stores are ready. `intentlog serve` starts the service.", "bold green")
+        else:
+            say(f"intentlog is ready at {env['INTENTLOG_URL']}", "bold green")
+        if folder == DEV_FOLDER:
+            say("intentlog commands run in this folder find it by themselves.")
+        say(f"To load its settings into a shell:  set -a; . {folder / 'env'}; set +a")
+        say("Ctrl-C stops it, and keeps the data.")
+        await _keep_servers_up(stack)
+
+
+async def _keep_servers_up(stack: LocalStack) -> None:
+    while True:
+        await asyncio.sleep(_WATCH_SECONDS)
+        for server in (stack.postgres, stack.redis, stack.minio):
+            if not server.running:
+                log.warning("a local server died, and is being restarted", server=server.name)
+                try:
+                    await server.start()
+                except IntentlogError as error:
+                    log.error("it did not start", server=server.name, error=str(error))
+
+
+async def local_settings(stack: LocalStack, last: Mapping[str, str]) -> dict[str, str]:
+    """Prepare a local stack and return all its settings, keeping what it can of the `last` ones."""
+    _, port = listen_address(None, last.get("INTENTLOG_URL"))
+    env = stack.env | {
+        "INTENTLOG_URL": f"http://127.0.0.1:{free_port(port if last else None)}",
+        "INTENTLOG_QUEUE_URL": stack.env["INTENTLOG_REDIS_URL"],
+        "INTENTLOG_QDRANT_PATH": str(stack.folder.absolute() / "index"),
+        "INTENTLOG_EMBEDDER": os.environ.get("INTENTLOG_EMBEDDER")
+        or last.get("INTENTLOG_EMBEDDER", "minilm"),
+    }
+    token = last.get("INTENTLOG_TOKEN", "")
+    async with open_stores(settings_from(env)) as stores:
+        await prepare(stores)
+        if not await tokens.authenticate(stores.database, [token.encode()]):
+            token = await tokens.create(stores.database, WORKSPACE, tokens.SCOPES)
+    return env | {"INTENTLOG_TOKEN": token}
+
+
+def settings_from(env: Mapping[str, str]) -> Settings:
+    """Timings may come from outside. Where the stores are, and their credentials, may not."""
+    timings = {name: value for name, value in os.environ.items() if name.endswith("_SECONDS")}
+    return Settings.from_env(timings | dict(env))

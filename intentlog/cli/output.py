@@ -1,0 +1,79 @@
+"""Printing. Users' text is shown as text: never as markup, and never as terminal commands."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+# Control characters but for tab and newline, those that reorder a line, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int) -> str:
+    line = printable(" ".join(text[: width * 8].split()))
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def say(text: str = "", style: str = "") -> None:
+    out.print(Text(printable(text), style))
+
+
+def remark(text: str) -> None:
+    err.print(Text(printable(text), "dim"))
+
+
+def complain(text: str) -> None:
+    err.print(Text.assemble(("error: ", "bold red"), printable(text)))
+
+
+def as_json(value: object) -> str:
+    text = msgspec.json.format(msgspec.json.encode(value)).decode()
+    return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def write_out(text: str) -> None:
+    """JSON is UTF-8, whatever the locale."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
+
+
+def print_json(value: object) -> None:
+    write_out(as_json(value) + "\n")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Align columns without ever folding one, so that ids can be copied and lines searched."""
+    lines = [header, *([one_line(str(cell), 200) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(map(set_cell_size, line, widths)).rstrip(), "bold" if line is header else "")
+
+
+def instant(value: datetime) -> str:
+    return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+
+
+def age(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0):.1f} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,237 @@
+"""Commands about the record. They use the client, so the base install is enough."""
+
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from intentlog.cli import transcripts
+from intentlog.cli.files import json_values
+from intentlog.cli.output import (
+    as_json,
+    counted,
+    err,
+    instant,
+    one_line,
+    print_json,
+    print_table,
+    remark,
+    say,
+    write_out,
+)
+from intentlog.cli.running import AsJson, with_client
+from intentlog.client import Client
+from intentlog.protocol.errors import InvalidRequest, NotComplete
+from intentlog.protocol.proof import Profile
+from intentlog.protocol.text import readable
+from intentlog.protocol.verify import Verification, verify_proof
+from intentlog.protocol.views import EpisodeInfo, Hit, Segment
+from intentlog.protocol.wire import Receipt
+
+EpisodeId = Annotated[str, typer.Argument(metavar="EPISODE", help="An episode's id.")]
+
+_INDEX_WAIT_SECONDS = 60
+
+
+class Imported(msgspec.Struct):
+    episode_id: str
+    title: str
+    segments: int
+    added: int
+    status: str
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="JSON or JSON Lines; - for standard input.")],
+    keep_open: Annotated[bool, typer.Option("--keep-open", help="Do not finish or seal.")] = False,
+    wait: Annotated[bool, typer.Option(help="Return only once it is searchable.")] = True,
+    json: AsJson = False,
+) -> None:
+    """Record a file of OpenAI-style messages, and seal it. Importing it again adds nothing."""
+    conversations = transcripts.read_conversations(file)
+
+    async def work(client: Client) -> list[Imported]:
+        await anext(client.episodes(), None)  # With no service, fail before anything is queued.
+        episodes, one_per_batch = [], dict[int, Receipt]()
+        for conversation in conversations:
+            episode = await transcripts.open_for(client, conversation)
+            before = (await episode.info()).segment_count
+            messages = enumerate(conversation.messages)
+            for pending in [await transcripts.submit_message(episode, *m) for m in messages]:
+                receipt = await pending
+                one_per_batch[receipt.batch_id] = receipt
+            if not keep_open:
+                await episode.finish(key="finish")
+            episodes.append((episode, before))
+
+        results = []
+        for episode, before in episodes:
+            if not keep_open:
+                await episode.wait_sealed()
+            info = await episode.info()
+            count = info.segment_count
+            results.append(
+                Imported(str(episode.id), info.title, count, count - before, info.status)
+            )
+        try:
+            for receipt in one_per_batch.values() if wait else ():
+                await client.wait_complete(receipt, _INDEX_WAIT_SECONDS)
+        except NotComplete:
+            remark("All of it is recorded. The index is behind, so search will find it later.")
+        return results
+
+    with err.status("Importing"):
+        results = with_client(work)
+    if json:
+        return print_json(results)
+    for result in results:
+        added = "all new" if result.added == result.segments else f"{result.added:,} new"
+        segments = f"{counted(result.segments, 'segment')} ({added})"
+        say(f"{result.episode_id}  {result.status}  {segments}  {one_line(result.title, 80)}")
+    return None
+
+
+def episodes(
+    limit: Annotated[int, typer.Option(min=0, help="How many at most; 0 for all.")] = 100,
+    json: AsJson = False,
+) -> None:
+    """List the workspace's episodes, newest first."""
+
+    async def work(client: Client) -> list[EpisodeInfo]:
+        found: list[EpisodeInfo] = []
+        async for info in client.episodes():
+            if len(found) == limit > 0:
+                remark(f"These are the newest {limit:,}. `--limit 0` lists them all.")
+                break
+            found.append(info)
+        return found
+
+    found = with_client(work)
+    if json:
+        print_json(found)
+    elif not found:
+        say("No episodes yet. `intentlog import FILE` records one.")
+    else:
+        print_table(
+            ("EPISODE", "STATUS", "SEGMENTS", "OPENED", "AGENT", "TITLE"),
+            (
+                (e.episode_id, e.status, e.segment_count, instant(e.created_at), e.agent, e.title)
+                for e in found
+            ),
+        )
+
+
+def show(episode_id: EpisodeId, json: AsJson = False) -> None:
+    """Print an episode and its segments."""
+
+    async def work(client: Client) -> None:
+        episode = client.episode(episode_id)
+        info = await episode.info()
+        if not json:
+            _print_head(info)
+            async for segment in episode.segments():
+                _print_segment(segment)
+            return
+        # Written as it arrives, so that an episode of any size can be shown.
+        write_out(as_json(info).removesuffix("\n}") + ',\n  "segments": [')
+        comma = ""
+        async for segment in episode.segments():
+            fields = msgspec.structs.asdict(segment) | {"text": segment.text}
+            write_out(f"{comma}\n    " + as_json(fields).replace("\n", "\n    "))
+            comma = ","
+        write_out("\n  ]\n}\n")
+
+    with_client(work)
+
+
+def _print_head(info: EpisodeInfo) -> None:
+    say(one_line(info.title, 200) or "(no title)", "bold")
+    say(f"episode  {info.episode_id}")
+    say(f"agent    {one_line(info.agent, 200)}")
+    say(f"opened   {instant(info.created_at)}")
+    say(f"status   {info.status}, {counted(info.segment_count, 'segment')}")
+    if info.seal:
+        say(f"root     {info.seal.episode_root_hash}")
+    if info.seal_alarm:
+        say(f"alarm    {info.seal_alarm}", "red")
+
+
+def _print_segment(segment: Segment) -> None:
+    say(f"\n#{segment.sequence_index}  {one_line(segment.agent, 60)}  {segment.type}", "bold cyan")
+    if segment.content is None:
+        text: str | None = "(erased)"
+    else:
+        text = readable(segment.content, segment.media_type)
+        if text is None:
+            text = f"({counted(len(segment.content), 'byte')} of binary content)"
+    say(textwrap.indent(text or "(empty)", "  "))
+
+
+def search(
+    query: Annotated[str, typer.Argument(help="What to look for.")],
+    episode: Annotated[str | None, typer.Option(help="Only in this episode.")] = None,
+    limit: Annotated[int, typer.Option(help="How many segments at most.")] = 10,
+    json: AsJson = False,
+) -> None:
+    """Find the segments that best match a query."""
+    hits = with_client(lambda client: client.search(query, episode_id=episode, limit=limit))
+    if json:
+        print_json(hits)
+    elif not hits:
+        say("Nothing found. `intentlog status` shows whether the index is behind.")
+    for hit in () if json else hits:
+        print_hit(hit)
+
+
+def print_hit(hit: Hit, indent: str = "") -> None:
+    where = f"{hit.episode_id} #{hit.sequence_index}"
+    say(f"{indent}{hit.score:.2f}  {where}  {one_line(hit.agent, 60)}", "cyan")
+    margin = f"{indent}      "
+    say(textwrap.fill(one_line(hit.text, 260), 96, initial_indent=margin, subsequent_indent=margin))
+
+
+def proof(
+    episode_id: EpisodeId,
+    profile: Annotated[Profile, typer.Option(help="`attested` leaves the leaves out.")] = "full",
+    json: Annotated[bool, typer.Option("--json", help="A proof is always JSON.")] = True,
+) -> None:
+    """Print a sealed episode's proof of record."""
+    print_json(with_client(lambda client: client.episode(episode_id).proof(profile)))
+
+
+def verify(
+    file: Annotated[Path, typer.Argument(help="A proof of record; - for standard input.")],
+    json: AsJson = False,
+) -> None:
+    """Recompute a proof's roots. This needs no store and no service."""
+    values = [value for _, value in json_values(file)]
+    if len(values) != 1:
+        raise InvalidRequest(f"{file} holds {len(values)} JSON values, and a proof is one.")
+    report = verify_proof(values[0])
+    if json:
+        print_json(report)
+    else:
+        print_verification(report)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def print_verification(report: Verification, indent: str = "") -> None:
+    if report.recomputed:
+        names = ", ".join(report.recomputed)
+        first, rest = f"{indent}recomputed   ", f"{indent}{'':13}"
+        say(textwrap.fill(names, 96, initial_indent=first, subsequent_indent=rest))
+    for what in report.not_checked:
+        say(f"{indent}not checked  {what}", "dim")
+    for failure in report.failures:
+        say(f"{indent}failed       {failure}", "red")
+    if not report.ok:
+        say(f"{indent}NOT VERIFIED", "bold red")
+    elif report.profile == "full":
+        say(f"{indent}VERIFIED     episode root {report.episode_root_hash}", "bold green")
+    else:
+        say(
+            f"{indent}CONSISTENT   but only attested. The full profile would check the leaves.",
+            "bold",
+        )

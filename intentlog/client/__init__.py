@@ -1,0 +1,7 @@
+"""What agent runtimes import. It needs none of the service's dependencies."""
+
+from intentlog.client.client import Client
+from intentlog.client.episode import Episode
+from intentlog.client.pending import Pending
+
+__all__ = ["Client", "Episode", "Pending"]

@@ -1,0 +1,327 @@
+"""Keep each write until it is answered, and send it again when it may have been lost.
+
+Order works as in Kafka's producer. Each write has a number within its episode, and the commit
+answers `resend` to one that comes after a gap. Loss is found as TCP finds it: after a silence,
+only the newest write goes again, so an outage does not fill the queue with copies. Its answer
+shows whether earlier ones went missing.
+"""
+
+import asyncio
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from uuid import UUID, uuid4
+
+import msgspec
+
+from intentlog.client.pending import Pending
+from intentlog.client.transport import Outgoing, Transport
+from intentlog.protocol.errors import (
+    IntentlogError,
+    InvalidRequest,
+    Problem,
+    QueueFull,
+    Resend,
+    Unavailable,
+)
+from intentlog.protocol.limits import BATCH_BYTES_MAX, MIB, REQUEST_ENTRIES_MAX
+from intentlog.protocol.operations import AnyOperation
+from intentlog.protocol.queue import partition_of
+from intentlog.protocol.wire import WIRE_VERSION, Answer, Intent, Receipt, malformed, parse_intent
+
+UNANSWERED_WRITES_MAX = 4096
+UNANSWERED_BYTES_MAX = 64 * MIB
+
+_SILENCE_SECONDS = (2.0, 10.0)  # Before a probe: at first, and at most.
+_BACKOFF_SECONDS = (0.05, 2.0)  # After a failed send, or a full queue.
+_TICK_SECONDS = 0.05
+_WIDEST_N = (1 << 53) - 1
+_FAILURES_KEPT = 1000
+
+
+@dataclass(slots=True, eq=False)
+class _Write:
+    intent: bytes  # Without its `order`, which can differ from one sending to the next.
+    ordered: bool
+    content: bytes
+    pending: Pending
+    serial: int = -1
+    n: int = -1
+
+    @property
+    def size(self) -> int:
+        return len(self.intent) + len(self.content)
+
+
+@dataclass(slots=True, eq=False)
+class _Stream:
+    """The unanswered writes to one episode. It is forgotten once there are none."""
+
+    episode_id: UUID
+    next_n: int
+    writes: OrderedDict[int, _Write] = field(default_factory=OrderedDict)
+    unsent: deque[_Write] = field(default_factory=deque)
+    round: int = 0  # Counts fresh starts, so that one gap causes one resend.
+    wake_at: float = 0
+    silence: float = _SILENCE_SECONDS[0]
+    backoff: float = 0
+    held: bool = False  # Backing off until `wake_at`.
+
+
+@dataclass(slots=True)
+class _Lane:
+    ready: OrderedDict[UUID, _Stream] = field(default_factory=OrderedDict)
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Outbox:
+    def __init__(self, transport: Transport, token: str, timeout: float) -> None:
+        self._transport = transport
+        self._token = token
+        self._timeout = timeout
+        self._writer = str(uuid4()).encode()
+        self._lanes = [_Lane() for _ in range(transport.lanes)]
+        self._streams: dict[UUID, _Stream] = {}
+        self._unanswered: dict[int, _Write] = {}
+        self._unanswered_bytes = 0
+        self._serial = 0
+        self._waiting: deque[tuple[_Write, asyncio.Future[None]]] = deque()
+        self._failures: deque[Pending] = deque(maxlen=_FAILURES_KEPT)
+        self._progress = asyncio.Event()
+        self._busy = asyncio.Event()
+        self._last_error: Exception | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._closed = False
+
+    async def submit(
+        self, episode_id: UUID, op: Callable[[], AnyOperation], content: bytes, key: str | None
+    ) -> Pending:
+        """Take a write in. Its place in the order is fixed before this first waits."""
+        if self._closed:
+            raise InvalidRequest("This client is closed. Nothing was written. Make a new one.")
+        write = self._prepare(episode_id, op, content, key)
+        if not self._tasks:
+            loops = (self._listen(), self._keep_time(), *map(self._send, self._lanes))
+            self._tasks = [asyncio.create_task(loop) for loop in loops]
+        if self._has_room() and not self._waiting:
+            self._admit(write)
+            return write.pending
+        admitted = asyncio.get_running_loop().create_future()
+        self._waiting.append((write, admitted))
+        try:
+            while not admitted.done():
+                answered_before = self._serial - len(self._unanswered)
+                await asyncio.wait([admitted], timeout=self._timeout)
+                if not admitted.done() and answered_before == self._serial - len(self._unanswered):
+                    raise QueueFull(
+                        f"This client has {len(self._unanswered):,} writes unanswered, and none "
+                        f"was answered for {self._timeout:g} s. This one was not sent. "
+                        + self._trouble()
+                    )
+        finally:
+            admitted.cancel()
+        return write.pending
+
+    async def drain(self) -> None:
+        """Wait until every write is answered, or none has been for the time-out."""
+        with suppress(TimeoutError):
+            while self._unanswered:
+                self._progress.clear()
+                async with asyncio.timeout(self._timeout):
+                    await self._progress.wait()
+
+    async def flush(self) -> None:
+        await self.drain()
+        unanswered = [write.pending for write in self._unanswered.values()]
+        unseen = [pending for pending in (*self._failures, *unanswered) if not pending.reported]
+        self._failures.clear()
+        for pending in unseen:
+            pending.reported = True
+        if unseen:
+            error = unseen[0].error(f"got no answer within {self._timeout:g} s")
+            error.add_note(
+                f"Nobody awaited it. Such writes, failed or unanswered: {len(unseen):,}."
+            )
+            raise error
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for write in self._unanswered.values():
+            write.pending.settle(write.pending.error("outlived its client").problem())
+        for write, admitted in self._waiting:
+            write.pending.settle(QueueFull("The client closed before this was sent.").problem())
+            if not admitted.done():
+                admitted.set_result(None)
+        self._unanswered.clear()
+        self._waiting.clear()
+
+    def _prepare(
+        self, episode_id: UUID, op: Callable[[], AnyOperation], content: bytes, key: str | None
+    ) -> _Write:
+        """Check a write as the worker will, so that a bad one never takes a place in the order."""
+        try:
+            intent_id = uuid4() if key is None else None
+            now_ms = time.time_ns() // 1_000_000
+            intent = Intent(WIRE_VERSION, episode_id, op(), intent_id, key, time_ms=now_ms)
+            encoded = msgspec.json.encode(intent)
+        except UnicodeError:
+            raise malformed("a string in it is not valid Unicode") from None
+        except (ValueError, TypeError) as error:
+            raise malformed(error) from None
+        parse_intent(self._with_order(encoded, _WIDEST_N, _WIDEST_N), len(content))
+        pending = Pending(intent.intent_id(), episode_id, self._timeout, self._trouble)
+        return _Write(encoded, not intent.op.opens_episode, content, pending)
+
+    def _with_order(self, intent: bytes, n: int, lowest: int) -> bytes:
+        order = b'"order":{"writer":"%s","n":%d,"lowest":%d}' % (self._writer, n, lowest)
+        return b"%s,%s}" % (intent[:-1], order)
+
+    def _has_room(self) -> bool:
+        return (
+            len(self._unanswered) < UNANSWERED_WRITES_MAX
+            and self._unanswered_bytes < UNANSWERED_BYTES_MAX
+        )
+
+    def _admit(self, write: _Write) -> None:
+        episode_id = write.pending.episode_id
+        if (stream := self._streams.get(episode_id)) is None:
+            # The serial is above any number used before, and `lowest` makes the commit skip to it.
+            stream = self._streams[episode_id] = _Stream(episode_id, self._serial)
+            self._busy.set()
+        write.serial, write.n = self._serial, stream.next_n
+        self._serial += 1
+        stream.next_n += 1
+        self._unanswered[write.serial] = stream.writes[write.n] = write
+        self._unanswered_bytes += write.size
+        stream.unsent.append(write)
+        self._make_ready(stream)
+
+    def _make_ready(self, stream: _Stream) -> None:
+        if not stream.held:
+            lane = self._lanes[partition_of(stream.episode_id) % len(self._lanes)]
+            lane.ready[stream.episode_id] = stream
+            lane.wake.set()
+
+    async def _send(self, lane: _Lane) -> None:
+        while True:
+            await lane.wake.wait()
+            if not (entries := self._next_entries(lane)):
+                lane.wake.clear()
+                continue
+            try:
+                answers = await self._transport.send(self._token, entries)
+                self._last_error = None
+            except Exception as error:
+                self._last_error = error
+                why = error if isinstance(error, IntentlogError) else Unavailable(repr(error))
+                answers = [Answer.of(entry.tag, why.problem()) for entry in entries]
+            self._accept(answers)
+
+    def _next_entries(self, lane: _Lane) -> list[Outgoing]:
+        entries: list[Outgoing] = []
+        room = BATCH_BYTES_MAX
+        while lane.ready:
+            _, stream = lane.ready.popitem(last=False)
+            partition = partition_of(stream.episode_id)
+            while stream.unsent and not stream.held:
+                write = stream.unsent[0]
+                if entries and (write.size > room or len(entries) == REQUEST_ENTRIES_MAX):
+                    lane.ready[stream.episode_id] = stream
+                    return entries
+                stream.unsent.popleft()
+                if write.n in stream.writes:
+                    intent, tag = write.intent, f"{write.serial}.{stream.round}"
+                    if write.ordered:
+                        intent = self._with_order(intent, write.n, next(iter(stream.writes)))
+                    entries.append(Outgoing(partition, intent, write.content, tag))
+                    room -= write.size
+                    stream.wake_at = time.monotonic() + stream.silence
+        return entries
+
+    async def _listen(self) -> None:
+        while True:
+            try:
+                self._accept(await self._transport.receive())
+            except Exception as error:
+                self._last_error = error
+                await asyncio.sleep(_BACKOFF_SECONDS[1] / 4)
+
+    def _accept(self, answers: Iterable[Answer]) -> None:
+        newest_answered: dict[_Stream, int] = {}
+        for answer in answers:
+            serial, _, sent_in_round = answer.tag.partition(".")
+            write, result = self._unanswered.get(int(serial)), answer.receipt or answer.problem
+            if write is None or result is None:
+                continue  # The answer to a copy.
+            stream = self._streams[write.pending.episode_id]
+            current = int(sent_in_round) == stream.round
+            code = result.code if isinstance(result, Problem) else None
+            if code in (QueueFull.code, Unavailable.code):
+                self._back_off(stream, write.n)
+            elif code == Resend.code:
+                if current:
+                    self._start_over(stream)
+            else:
+                self._settle(stream, write, result)
+                if current:
+                    newest_answered[stream] = write.n
+        for stream, n in newest_answered.items():
+            if stream.writes and next(iter(stream.writes)) < n:
+                self._start_over(stream)  # Earlier answers were lost on their way here.
+        while self._waiting and self._has_room():
+            write, admitted = self._waiting.popleft()
+            if not admitted.done():
+                self._admit(write)
+                admitted.set_result(None)
+
+    def _settle(self, stream: _Stream, write: _Write, result: Receipt | Problem) -> None:
+        del self._unanswered[write.serial], stream.writes[write.n]
+        self._unanswered_bytes -= write.size
+        write.pending.settle(result)
+        if isinstance(result, Problem):
+            self._failures.append(write.pending)
+        stream.silence, stream.backoff = _SILENCE_SECONDS[0], 0
+        if not stream.writes:
+            del self._streams[stream.episode_id]
+            stream.unsent.clear()
+        elif not stream.held:
+            stream.wake_at = time.monotonic() + stream.silence
+        self._progress.set()
+
+    def _start_over(self, stream: _Stream) -> None:
+        stream.round += 1
+        stream.unsent = deque(stream.writes.values())
+        self._make_ready(stream)
+
+    def _back_off(self, stream: _Stream, from_n: int) -> None:
+        """Send a stream again from `from_n`, after a wait that holds up no other episode."""
+        if not stream.unsent or from_n < stream.unsent[0].n:
+            stream.unsent = deque(write for write in stream.writes.values() if write.n >= from_n)
+        if not stream.held:
+            stream.held = True
+            stream.backoff = min(stream.backoff * 2 or _BACKOFF_SECONDS[0], _BACKOFF_SECONDS[1])
+            stream.wake_at = time.monotonic() + stream.backoff
+
+    async def _keep_time(self) -> None:
+        while True:
+            await self._busy.wait()
+            await asyncio.sleep(_TICK_SECONDS)
+            now = time.monotonic()
+            for stream in self._streams.values():
+                if stream.wake_at > now or (stream.unsent and not stream.held):
+                    continue
+                stream.held = False
+                if not stream.unsent:
+                    stream.silence = min(stream.silence * 2, _SILENCE_SECONDS[1])
+                    stream.unsent.append(next(reversed(stream.writes.values())))
+                self._make_ready(stream)
+            if not self._streams:
+                self._busy.clear()
+
+    def _trouble(self) -> str:
+        return str(self._last_error or "Is a worker running? `intentlog status` shows what waits.")

@@ -1,0 +1,57 @@
+"""One write, from the call that made it until its answer."""
+
+import asyncio
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from intentlog.protocol.errors import IntentlogError, OutcomeUnknown, Problem
+from intentlog.protocol.wire import Receipt
+
+
+class Pending:
+    """A write that was submitted. Await it for its receipt, as often as you like."""
+
+    def __init__(
+        self, intent_id: UUID, episode_id: UUID, timeout: float, trouble: Callable[[], str]
+    ) -> None:
+        self.intent_id = intent_id
+        self.episode_id = episode_id
+        self.reported = False  # Whether a caller has been given an error for it.
+        self._timeout = timeout
+        self._trouble = trouble
+        self._answered = asyncio.Event()
+        self._result: Receipt | Problem | None = None
+
+    def __await__(self) -> Generator[Any, None, Receipt]:
+        return self.result().__await__()
+
+    def done(self) -> bool:
+        return self._result is not None
+
+    async def result(self, timeout: float | None = None) -> Receipt:
+        """Wait for the receipt. Giving up, or being cancelled, does not take the write back."""
+        seconds = self._timeout if timeout is None else timeout
+        if self._result is None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._answered.wait()
+        if isinstance(self._result, Receipt):
+            return self._result
+        self.reported = True
+        raise self.error(f"got no answer within {seconds:g} s")
+
+    def settle(self, result: Receipt | Problem) -> None:
+        self._result = result
+        self._answered.set()
+
+    def error(self, if_unanswered: str) -> IntentlogError:
+        if isinstance(self._result, Problem):
+            error = IntentlogError.from_problem(self._result)
+        else:
+            error = OutcomeUnknown(
+                f"Intent {self.intent_id} {if_unanswered}, so its outcome is unknown: it may have "
+                f"committed, or may yet. A write with a key is safe to repeat. {self._trouble()}"
+            )
+        return error.about(self.intent_id, self.episode_id)

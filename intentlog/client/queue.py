@@ -1,0 +1,73 @@
+"""Write straight to the queue. The HTTP API passes its callers' writes on the same way."""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import msgspec
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.exceptions import RedisError
+
+from intentlog.client.transport import Outgoing
+from intentlog.protocol.errors import BadSetup, QueueFull, Unavailable
+from intentlog.protocol.queue import ENQUEUE_SCRIPT, partition_keys, redis_key
+from intentlog.protocol.wire import Answer
+
+_BLOCK_SECONDS = 2
+_answers = msgspec.json.Decoder(list[Answer])
+
+
+class QueueTransport:
+    lanes = 1
+
+    def __init__(self, url: str, timeout_seconds: float) -> None:
+        try:
+            pool = BlockingConnectionPool.from_url(url, max_connections=16, socket_timeout=None)
+        except ValueError:
+            raise BadSetup("The queue's URL must look like redis://:password@host:port.") from None
+        self._redis = Redis(connection_pool=pool)
+        self._inbox = secrets.token_hex(12)
+        self._timeout_seconds = timeout_seconds
+
+    async def send(self, token: str, entries: Sequence[Outgoing]) -> list[Answer]:
+        by_partition = defaultdict(list)
+        for entry in entries:
+            by_partition[entry.partition].append(entry)
+        async with self._call(), self._redis.pipeline(transaction=False) as pipeline:
+            for partition, group in by_partition.items():
+                fields = [
+                    field
+                    for entry in group
+                    for field in (token, entry.intent, entry.content, f"{self._inbox}/{entry.tag}")
+                ]
+                pipeline.eval(ENQUEUE_SCRIPT, 2, *partition_keys(partition), *fields)
+            counts = await pipeline.execute()
+        full = QueueFull("The queue is full. Nothing was written. Send it again shortly.").problem()
+        return [
+            Answer.of(entry.tag, full)
+            for group, added in zip(by_partition.values(), counts, strict=True)
+            for entry in group[added:]
+        ]
+
+    async def receive(self) -> list[Answer]:
+        inbox = redis_key("inbox", self._inbox)
+        async with self._call(_BLOCK_SECONDS):
+            popped = await self._redis.execute_command(  # type: ignore[no-untyped-call]
+                "BLMPOP", _BLOCK_SECONDS, 1, inbox, "LEFT", "COUNT", 64
+            )
+        return [answer for push in popped[1] for answer in _answers.decode(push)] if popped else []
+
+    async def close(self) -> None:
+        await self._redis.connection_pool.disconnect()
+
+    @asynccontextmanager
+    async def _call(self, blocking_seconds: float = 0) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._timeout_seconds + blocking_seconds):
+                yield
+        except (RedisError, OSError) as error:
+            raise Unavailable(
+                f"The queue is out of reach ({type(error).__name__}). Check Redis and its URL."
+            ) from error

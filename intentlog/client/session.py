@@ -1,0 +1,78 @@
+"""The connections that a client and its episodes share."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator
+
+from intentlog.client.http import Api
+from intentlog.client.outbox import Outbox
+from intentlog.client.queue import QueueTransport
+from intentlog.protocol.errors import BadSetup, NotComplete
+from intentlog.protocol.lifecycle import Phase
+from intentlog.protocol.views import IntentInfo
+from intentlog.protocol.wire import Receipt
+
+_POLL_SECONDS = (0.02, 0.5)  # At first, and at most.
+
+
+class Session:
+    def __init__(self, url: str | None, token: str, queue_url: str | None, timeout: float) -> None:
+        if not re.fullmatch(r"[!-~]{1,256}", token):
+            raise BadSetup(
+                "INTENTLOG_TOKEN is not set, or is not a token. "
+                "Make one with `intentlog token create`."
+            )
+        self.timeout = timeout
+        self._api = Api(url, token, timeout) if url else None
+        self._queue = QueueTransport(queue_url, timeout) if queue_url else None
+        self.outbox = Outbox(self._queue or self.api, token, timeout)
+        self._phase_checks: dict[int, asyncio.Task[IntentInfo]] = {}
+
+    @property
+    def api(self) -> Api:
+        if self._api is None:
+            raise BadSetup(
+                "INTENTLOG_URL is not set. Set it to the service's address, or run "
+                "`intentlog dev` and load the settings that it writes."
+            )
+        return self._api
+
+    async def wait_complete(self, receipt: Receipt, timeout: float | None) -> None:
+        seconds = self.timeout if timeout is None else timeout
+        async for _ in polls(seconds):
+            if (await asyncio.shield(self._check_phase(receipt))).phase == Phase.COMPLETE:
+                return
+        raise NotComplete(
+            f"Intent {receipt.intent_id} is committed and safe, but still not searchable after "
+            f"{seconds:g} s. `intentlog status` shows the index's backlog."
+        ).about(receipt.intent_id, receipt.episode_id)
+
+    def _check_phase(self, receipt: Receipt) -> asyncio.Task[IntentInfo]:
+        """A batch completes as one, so all who wait on it share each request."""
+        batch_id = receipt.batch_id
+        if batch_id not in self._phase_checks:
+            path = f"/v1/episodes/{receipt.episode_id}/intents/{receipt.intent_id}"
+            task = self._phase_checks[batch_id] = asyncio.create_task(
+                self.api.read(path, IntentInfo)
+            )
+            task.add_done_callback(lambda _: self._phase_checks.pop(batch_id))
+        return self._phase_checks[batch_id]
+
+    async def close(self) -> None:
+        await self.outbox.close()
+        for task in self._phase_checks.values():
+            task.cancel()
+        for connection in (self._api, self._queue):
+            if connection:
+                await connection.close()
+
+
+async def polls(seconds: float) -> AsyncIterator[None]:
+    """Yield at once, then at growing intervals until `seconds` have passed."""
+    deadline, interval = time.monotonic() + seconds, _POLL_SECONDS[0]
+    yield
+    while (left := deadline - time.monotonic()) > 0:
+        await asyncio.sleep(min(interval, left))
+        interval = min(interval * 2, _POLL_SECONDS[1])
+        yield

@@ -1,0 +1,23 @@
+"""What the outbox needs of a way to the workers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from intentlog.protocol.wire import Answer
+
+
+class Outgoing(NamedTuple):
+    partition: int
+    intent: bytes
+    content: bytes
+    tag: str
+
+
+class Transport(Protocol):
+    lanes: int  # How many sends may be under way at once. An episode keeps to one lane.
+
+    async def send(self, token: str, entries: Sequence[Outgoing]) -> list[Answer]:
+        """Hand entries over in order, and return the answers that are already known."""
+
+    async def receive(self) -> list[Answer]:
+        """Wait a while for answers that come later."""
