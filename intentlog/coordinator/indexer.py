@@ -34,6 +34,7 @@ class Indexer:
     def __init__(self, stores: Stores, search: Search) -> None:
         self._stores = stores
         self._search = search
+        self._created: str | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
         # A round can take minutes and loses nothing if cut short, so stopping does not wait for it.
@@ -72,13 +73,16 @@ class Indexer:
             row = await self._search.active()
             embedder = await self._search.embedder_of(row)
             mark = await self._search.index.read_mark(row.collection)
-            if mark is not None and mark >= row.mark:
+            if mark is None or mark < row.mark:
+                if row.mark:
+                    log.warning("the index has lost points, and will be filled again", found=mark)
+                while not await indexing.rewind(self._stores.database, row, mark or 0):
+                    pass
+            elif self._created == row.collection:
                 return row, embedder
-            if row.mark:
-                log.warning("the index has lost points, and will be filled again", found=mark)
-            while not await indexing.rewind(self._stores.database, row, mark or 0):
-                pass
+            # Once even if the collection is there, since whoever made it may have died midway.
             await self._search.index.create(row.collection, embedder.dimensions)
+            self._created = row.collection
 
     async def _advance_mark(self, collection: str, expected: int) -> bool:
         found = await self._search.index.read_mark(collection)

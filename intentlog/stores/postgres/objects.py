@@ -118,7 +118,8 @@ async def due_for_deletion(database: Database, *, after: str, limit: int) -> lis
         """
         WITH due AS MATERIALIZED (SELECT * FROM intentlog.objects WHERE delete_at <= now())
         SELECT key, batch_id,
-               (SELECT key FROM intentlog.objects WHERE batch_id = due.batch_id AND state = 'live')
+               (SELECT key AS live_key FROM intentlog.objects
+                WHERE batch_id = due.batch_id AND state = 'live')
         FROM due WHERE key > $1 ORDER BY key LIMIT $2
         """,
         after,
