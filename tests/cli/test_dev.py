@@ -1,0 +1,71 @@
+"""`dev` and `demo`, which start stacks of their own."""
+
+import signal
+
+import psutil
+
+from intentlog.cli.running import read_env_file
+from tests.support.processes import exit_of
+from tests.support.world import eventually
+
+KEYWORD = {"INTENTLOG_EMBEDDER": "keyword"}
+
+
+async def start_dev(processes, *args):
+    dev = processes.start("dev", *args, env=KEYWORD)
+    await eventually(lambda: "Ctrl-C" in dev.log.read_text() or dev.poll() is not None, 120)
+    assert dev.poll() is None, dev.log.read_text()
+    return dev, psutil.Process(dev.pid).children(recursive=True)
+
+
+def alive(children):
+    def lives(child):
+        try:
+            return child.is_running() and child.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(lives, children))
+
+
+async def test_dev_keeps_its_data_through_kill_9_and_leaves_nothing_on_ctrl_c(processes, tmp_path):
+    dev, first_children = await start_dev(processes)
+    first_env = read_env_file(tmp_path / ".intentlog/env")
+    chat = b'{"role": "user", "content": "the walrus remembers"}'
+    assert (await processes.run("import", "-", stdin=chat)).code == 0
+    dev.kill()
+    await exit_of(dev)
+
+    dev, children = await start_dev(processes)
+    assert read_env_file(tmp_path / ".intentlog/env") == first_env
+    assert "the walrus remembers" in (await processes.run("search", "walrus")).out
+    dev.send_signal(signal.SIGINT)
+    assert await exit_of(dev) == 0
+    assert len(children) >= 3
+    assert alive(children + first_children) == []
+
+
+async def test_stores_only_leaves_the_service_to_serve(processes, tmp_path):
+    dev, children = await start_dev(processes, "--dir", "my stack", "--stores-only")
+    env_file = tmp_path / "my stack/env"
+    assert env_file.stat().st_mode & 0o077 == 0
+    env = read_env_file(env_file)
+    assert (await processes.run("episodes", env=env)).code == 3
+
+    serve = processes.start("serve", env=env)
+    await eventually(lambda: "serving" in serve.log.read_text())
+    assert (await processes.run("episodes", "--json", env=env)).json() == []
+    second = await processes.run("serve", "--roles", "indexer", env=env)
+    assert (second.code, "INTENTLOG_QDRANT_URL" in second.err) == (2, True)
+
+    for process in (serve, dev):
+        process.terminate()
+        assert await exit_of(process) == 0
+    assert alive(children) == []
+
+
+async def test_the_demo_takes_a_file_of_one_message(processes, tmp_path):
+    (tmp_path / "chat.jsonl").write_text('{"role": "user", "content": "only me"}')
+    done = await processes.run("demo", "chat.jsonl", env=KEYWORD)
+    assert done.code == 0, done.err
+    assert "1 message written, 1 segment stored" in done.out

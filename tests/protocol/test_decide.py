@@ -1,0 +1,148 @@
+"""Once and in order, with a dictionary standing where Postgres does."""
+
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from intentlog.coordinator.admission import submission
+from intentlog.protocol.decide import Item, Known, decide
+from intentlog.protocol.errors import Problem
+from intentlog.protocol.generic.audit import AuditRecord, broken_link
+from intentlog.protocol.generic.encoding import sha3
+from intentlog.protocol.operations import Append, Close, Finish, Open, SealEpisode
+from intentlog.protocol.operations.base import Span
+from intentlog.protocol.rows import IntentKey, OutcomeRow, SegmentRow
+from intentlog.protocol.wire import Intent, Order
+
+
+class Ledger:
+    def __init__(self):
+        self.known = Known(datetime(2026, 1, 1, tzinfo=UTC), {}, {}, {})
+        self.rows, self.batches, self.id = [], 0, uuid4()
+        self.commit(self.make(Open("agent")))
+
+    def make(self, op, content=b"", *, key=None, order=None, workspace=1, episode=None):
+        identity = (None, key) if key else (uuid4(), None)
+        body = Intent(1, episode or self.id, op, *identity, order and Order(*order))
+        return submission(body, workspace, "tester", content)
+
+    def commit(self, *submissions, batch_id=None):
+        """Return each submission's sequence index, or the code of its problem."""
+        self.batches += 10
+        items = [Item(s, Span(n, 1)) for n, s in enumerate(submissions)]
+        self.verdict = decide(batch_id or self.batches, items, self.known, uuid4, {})
+        self.known.episodes.update(self.verdict.episodes)
+        self.known.next_n.update(self.verdict.next_n)
+        self.known.outcomes.update({IntentKey(*row[:3]): row for row in self.new(OutcomeRow)})
+        self.rows += self.verdict.rows
+        return [
+            r.code if isinstance(r, Problem) else r.sequence_index for r in self.verdict.results
+        ]
+
+    def new(self, kind):
+        return [row for row in self.verdict.rows if isinstance(row, kind)]
+
+    def all(self, kind):
+        return [row for row in self.rows if isinstance(row, kind)]
+
+    @property
+    def episode(self):
+        return self.known.episodes[self.id]
+
+
+def test_a_repeat_gets_the_first_receipt_and_another_body_an_error():
+    ledger = Ledger()
+    first = ledger.make(Append(), b"a", key="k")
+    others = [ledger.make(Append(), b"b", key="k"), ledger.make(Append("ARTIFACT"), b"a", key="k")]
+    assert ledger.commit(first, first, *others) == [0, 0, "key_conflict", "key_conflict"]
+    assert ledger.verdict.results[0] == ledger.verdict.results[1]
+    assert ledger.verdict.unused_frames == [1, 2, 3]
+
+
+def test_an_episode_key_spans_the_workspace_and_ignores_the_proposed_id():
+    ledger = Ledger()
+    opens = [ledger.make(Open("a"), key="k", episode=uuid4(), workspace=w) for w in (1, 1, 2)]
+    ledger.commit(*opens)
+    first, repeat, other = (result.episode_id for result in ledger.verdict.results)
+    assert (first, repeat, other) == (first, first, opens[2].intent.episode)
+
+
+def test_a_refusal_is_for_ever():
+    ledger, later = Ledger(), uuid4()
+    early = ledger.make(Append(), episode=later)
+    assert ledger.commit(early) == ["unknown_episode"]
+    assert ledger.commit(ledger.make(Open("a"), episode=later), early) == [None, "unknown_episode"]
+
+
+def test_a_stranger_cannot_write_take_an_id_or_use_up_a_key():
+    ledger = Ledger()
+    theirs = [ledger.make(op, key="k", workspace=2) for op in (Append(), Open("b"))]
+    mine = ledger.make(Append(), key="k")
+    assert ledger.commit(*theirs, mine) == ["unknown_episode", "episode_exists", 0]
+
+
+def test_a_gap_is_answered_resend_and_stores_nothing():
+    ledger, writer = Ledger(), uuid4()
+    first, second = (ledger.make(Append(), order=(writer, n, 0)) for n in range(2))
+    assert ledger.commit(second) == ["resend"]
+    assert ledger.verdict.rows == []
+    assert ledger.commit(first, second) == [0, 1]
+
+
+def test_a_write_that_was_given_up_cannot_land_behind_a_later_one():
+    ledger, writer = Ledger(), uuid4()
+    assert ledger.commit(ledger.make(Append(), order=(writer, 1, 1))) == [0]
+    assert ledger.commit(ledger.make(Append(), key="k", order=(writer, 0, 0))) == ["overtaken"]
+    assert ledger.commit(ledger.make(Append(), key="k", order=(writer, 2, 2))) == [1]
+
+
+def test_finish_lets_in_only_other_writers_writes_declared_before_it():
+    ledger, finisher = Ledger(), uuid4()
+    finish = ledger.make(Finish(), order=(finisher, 0, 0))
+    assert ledger.commit(finish, ledger.make(Append()), batch_id=50) == [None, "episode_finished"]
+    assert ledger.verdict.results[1].rule == "G-1"
+
+    own = ledger.make(Append(), order=(finisher, 1, 1))
+    assert ledger.commit(own, ledger.make(Append()), batch_id=49) == ["episode_finished", 0]
+    ledger.commit(ledger.make(Close()))
+    assert ledger.commit(ledger.make(Append()), batch_id=48) == ["episode_finished"]
+
+
+def test_a_seal_needs_a_frozen_episode_that_has_not_changed():
+    ledger = Ledger()
+    ledger.commit(ledger.make(Append()), ledger.make(Finish()))
+    stale = SealEpisode(ledger.episode.spine_root, ledger.episode.audit_head)
+    assert ledger.commit(ledger.make(stale)) == ["refused"]
+    assert ledger.commit(ledger.make(Close()), ledger.make(stale)) == [None, "refused"]
+    fresh = SealEpisode(ledger.episode.spine_root, ledger.episode.audit_head)
+    assert ledger.commit(ledger.make(fresh), ledger.make(fresh)) == [None, "refused"]
+    assert ledger.episode.status == "SEALED"
+
+
+def test_a_clock_that_steps_back_does_not_backdate_the_record():
+    ledger = Ledger()
+    ledger.known = ledger.known._replace(now=ledger.known.now - timedelta(days=1))
+    ledger.commit(ledger.make(Append()))
+    opened, appended = ledger.all(AuditRecord)
+    assert appended.wall_clock_time == opened.wall_clock_time
+    assert broken_link(opened, appended) is None
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 5)), max_size=8), max_size=8))
+def test_however_writes_are_lost_doubled_or_shuffled_each_lands_once_and_in_order(deliveries):
+    ledger, writers = Ledger(), (uuid4(), uuid4())
+    writes = [
+        [ledger.make(Append(), b"%d-%d" % (w, n), order=(writers[w], n, 0)) for n in range(6)]
+        for w in range(2)
+    ]
+    for batch in deliveries:
+        ledger.commit(*(writes[w][n] for w, n in batch))
+    ledger.commit(*writes[0], *writes[1])
+
+    stored = [row.content_hash for row in ledger.all(SegmentRow)]
+    assert [row.sequence_index for row in ledger.all(SegmentRow)] == list(range(12))
+    for own in writes:
+        hashes = [sha3(write.content) for write in own]
+        assert [found for found in stored if found in hashes] == hashes

@@ -1,0 +1,143 @@
+"""The digests that ASTP publishes, reproduced by our constructions."""
+
+import ast
+import json
+from datetime import UTC, datetime, timedelta, timezone
+from uuid import UUID
+
+import pytest
+
+from intentlog.protocol import roots
+from intentlog.protocol.generic import encoding as field
+from intentlog.protocol.generic.audit import AuditRecord, broken_link
+from intentlog.protocol.generic.canonical_json import canonical_json
+from intentlog.protocol.generic.leaf import Leaf, leaf_hash
+from intentlog.protocol.generic.merkle import merkle_root, prove_inclusion, verify_inclusion
+from intentlog.protocol.verify import verify_proof
+
+unhex = bytes.fromhex
+
+
+@pytest.fixture
+def vectors(public_data):
+    return json.loads((public_data / "astp/vectors/seal-constructions.json").read_bytes())
+
+
+@pytest.fixture
+def context(public_data):
+    return json.loads((public_data / "astp/vectors/context-commitment.json").read_bytes())
+
+
+def leaves(vectors):
+    return [unhex(segment["leaf_hash_v2"]) for segment in vectors["segments"]]
+
+
+def test_field_encoding(vectors):
+    instant = datetime(2026, 1, 1, 0, 0, 0, 123_999, UTC)
+    first, second = (field.digest(unhex(s["content_hash"])) for s in vectors["segments"][:2])
+    ours = {
+        "NULL": field.NULL,
+        "BYTES_0x0102": field.blob(b"\1\2"),
+        "STRING_segment": field.string("segment"),
+        "STRING_nfc_e_acute_composed_equals_decomposed": [
+            field.string("é"),
+            field.string("e\u0301"),
+        ],
+        "UINT_6": field.uint(6),
+        "UUID_episode": field.uuid(UUID(vectors["episode_id"])),
+        "TIMESTAMP_2026-01-01T00:00:00.123Z": field.timestamp(instant),
+        "TIMESTAMP_same_instant_at_-08:00": field.timestamp(
+            instant.astimezone(timezone(timedelta(hours=-8)))
+        ),
+        "HASH_of_leaf-0": first,
+        "LIST_of_STRING_a_b": field.sequence([field.string("a"), field.string("b")]),
+        "LIST_empty": field.sequence([]),
+        "BOOL_true": field.boolean(True),
+        "BOOL_false": field.boolean(False),
+        "FLOAT_0.75": field.real(0.75),
+        "FLOAT_negative_zero_is_positive_zero": [field.real(-0.0), field.real(0.0)],
+        "LIST_of_HASH_two": field.sequence([first, second]),
+    }
+    assert json.loads(json.dumps(ours, default=bytes.hex)) == vectors["field_encoding"]
+
+
+def test_canonical_json(vectors):
+    cases = vectors["canonical_json"].values()
+    assert len(cases) == 5
+    for case in cases:
+        text = canonical_json(ast.literal_eval(case["input_repr"]))
+        assert (text, field.sha3(text.encode()).hex()) == (case["canonical"], case["sha3_256"])
+
+
+def test_leaf_hashes_and_spine_roots(vectors):
+    ours = [
+        leaf_hash(
+            Leaf(
+                UUID(s["node_id"]),
+                s["node_type"],
+                s["schema_version"],
+                s["sequence_index"],
+                unhex(s["content_hash"]),
+                UUID(s["parent_node_id"]),
+            )
+        )
+        for s in vectors["segments"]
+    ]
+    assert ours == leaves(vectors)
+    pinned = vectors["spine_root_sav2"]
+    assert {count: merkle_root(ours[: int(count)]).hex() for count in pinned} == pinned
+
+
+@pytest.mark.parametrize("name", ["leaf_3_of_7", "leaf_6_of_7_unpaired_path", "leaf_0_of_1"])
+def test_inclusion_proofs(vectors, name):
+    pinned = vectors["inclusion_proofs_v2"][name]
+    proof = prove_inclusion(leaves(vectors)[: pinned["leaf_count"]], pinned["leaf_index"])
+    assert [sibling.hex() for sibling in proof.siblings] == pinned["siblings"]
+    assert proof.root.hex() == pinned["spine_root"]
+    assert verify_inclusion(proof)
+
+
+def test_audit_chain(vectors):
+    def record(fields):
+        prior = fields["prior_audit_hash"]
+        converted = {
+            "audit_id": UUID(fields["audit_id"]),
+            "wall_clock_time": datetime.fromisoformat(fields["wall_clock_time"]),
+            "prior_audit_hash": prior and unhex(prior),
+            "record_hash": unhex(fields["record_hash"]),
+        }
+        return AuditRecord(**fields | converted)
+
+    pinned = vectors["audit_records_v2"]
+    a, b, c = map(record, pinned["chain"])
+    assert [broken_link(*pair) for pair in ((None, a), (a, b), (b, c))] == [None] * 3
+    assert broken_link(None, record(pinned["genesis_minimal"])) is None
+    assert "missing" in broken_link(a, c)
+    assert "own hash" in broken_link(a, b._replace(agent_id="someone else"))
+    assert "before it" in broken_link(a._replace(agent_id="someone else").hashed(), b)
+
+
+def test_episode_root_version_3(vectors, context):
+    members = [value for name, value in vectors["structural_members"].items() if name[-3:] == "_v2"]
+    inner = [vectors["structural_members"][f"hitl_{part}_v2"] for part in ("context", "resolution")]
+    entries = [unhex(entry["entry_hash"]) for entry in context["entries"]]
+    for posture, given, name in (
+        ("declared_only", entries, "seven_entries_declared_only"),
+        ("none", [], "empty_manifest_posture_none"),
+    ):
+        parts = roots.components(
+            merkle_root(leaves(vectors)),
+            posture,
+            signals=map(unhex, vectors["signals"]),
+            structural_members=[unhex(member) for member in members if member not in inner],
+            context_entries=given,
+        )
+        root = roots.episode_root(UUID(vectors["episode_id"]), parts)
+        assert root.hex() == context["episode_root_v3"][name]
+
+
+def test_published_version_3_proofs_verify(public_data):
+    proofs = [json.loads(path.read_bytes()) for path in (public_data / "astp/proofs").iterdir()]
+    current = [proof for proof in proofs if proof["seal"]["spine_algorithm_version"] == 3]
+    assert current
+    assert [verify_proof(proof).failures for proof in current] == [[]] * len(current)

@@ -1,0 +1,91 @@
+"""What intentlog needs of Redis, through the scripts of both sides."""
+
+import asyncio
+from uuid import uuid4
+
+import pytest
+
+from intentlog import Unavailable
+from intentlog.client.transport import Outgoing
+from intentlog.coordinator.worker import share
+from intentlog.local import free_port
+from intentlog.protocol.limits import MIB, PARTITION_ENTRIES_MAX
+from intentlog.protocol.queue import PARTITIONS, PREFIX, redis_key
+from intentlog.protocol.wire import Answer
+from intentlog.stores.redis import Queue, Tip
+
+
+async def add(world, partition, *contents):
+    entries = [Outgoing(partition, b"{}", content, str(n)) for n, content in enumerate(contents)]
+    return await world.producer.send("token", entries)
+
+
+def contents(taken):
+    return [queued.entry.content for queued in taken]
+
+
+async def test_entries_stay_at_the_head_until_they_are_settled(world):
+    queue = world.stores.queue
+    await add(world, 3, b"a", b"\0\xff", b"")
+    await add(world, 5, b"d")
+    taken = await queue.take([5, 3], 3)
+    assert contents(taken) == contents(await queue.take([5, 3], 3)) == [b"d", b"a", b"\0\xff"]
+    await queue.settle([], {}, taken)
+    await queue.settle([], {}, taken)
+    assert contents(await queue.take([5, 3], 3)) == [b""]
+
+
+async def test_a_batch_ends_once_it_has_its_bytes(world):
+    await add(world, 0, *[b"x" * 3 * MIB] * 5, b"small")
+    assert len(await world.stores.queue.take([0], 1000)) == 3
+
+
+@pytest.mark.parametrize(("size", "fits"), [(1, PARTITION_ENTRIES_MAX), (16 * MIB, 4)])
+async def test_a_full_partition_pushes_back_and_drops_nothing(world, size, fits):
+    refused = await add(world, 0, *[b"x" * size] * (fits + 1))
+    assert [(a.tag, a.problem.code) for a in refused] == [(str(fits), "queue_full")]
+    assert await world.queued() == fits
+    assert await add(world, 1, b"elsewhere") == []
+    await world.stores.queue.settle([], {}, await world.stores.queue.take([0], 1))
+    assert await add(world, 0, b"x") == []
+
+
+async def test_waiting_ends_when_an_entry_arrives(world):
+    waiting = asyncio.create_task(world.stores.queue.wait([1, 2], 200))
+    await add(world, 2, b"x")
+    await asyncio.wait_for(waiting, 20)
+    assert await world.queued() == 1
+
+
+async def test_a_tip_never_moves_back(world):
+    episode_id = uuid4()
+    for count in (9, 10, 9):
+        await world.stores.queue.settle([Tip(episode_id, count, bytes([count]))], {}, [])
+    assert await world.redis.get(redis_key("tip", episode_id)) == b"10:0a"
+
+
+async def test_every_key_has_the_prefix_and_a_lifetime(world):
+    queue = world.stores.queue
+    await add(world, 0, b"a", b"b")
+    await queue.renew_lease("w", 5)
+    await queue.settle([Tip(uuid4(), 1, b"r")], {"me": [Answer("1")]}, await queue.take([0], 1))
+    keys = await world.redis.keys()
+    assert len(keys) == 5
+    assert all(key.startswith(PREFIX.encode()) for key in keys)
+    assert min([await world.redis.ttl(key) for key in keys]) > 0
+
+
+async def test_living_workers_share_all_partitions_and_the_dead_get_none(world):
+    queue = world.stores.queue
+    for worker in "abcd":
+        await queue.renew_lease(worker, 60)
+    living = await queue.renew_lease("b", 0)
+    assert living == ["a", "c", "d"]
+    assert sorted(p for worker in "abcd" for p in share(worker, living)) == list(range(PARTITIONS))
+
+
+async def test_a_server_that_is_down_is_an_outage():
+    async with Queue.open(f"redis://:hunter2@127.0.0.1:{free_port()}", 5) as queue:
+        with pytest.raises(Unavailable, match="Redis") as raised:
+            await queue.workers()
+    assert "hunter2" not in str(raised.value)

@@ -1,0 +1,193 @@
+"""One deployment, with the means to look inside its stores and to run its roles by hand."""
+
+import asyncio
+import inspect
+import secrets
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+from uuid import uuid4
+
+import asyncpg
+import msgspec
+from redis.asyncio import Redis
+
+from intentlog.client.queue import QueueTransport
+from intentlog.client.transport import Outgoing
+from intentlog.coordinator.indexer import Indexer
+from intentlog.coordinator.search import Search
+from intentlog.coordinator.worker import Worker
+from intentlog.local import free_port
+from intentlog.protocol.queue import partition_of
+from intentlog.service import ROLES, running
+from intentlog.settings import Settings
+from intentlog.stores.bundle import MARKER_KEY, Stores, open_stores, prepare
+from intentlog.stores.content import read_content
+from intentlog.stores.postgres import reads, tokens
+
+
+def with_path(url, path):
+    return urlsplit(url)._replace(path=f"/{path}").geturl()
+
+
+@asynccontextmanager
+async def deployment(servers, number, folder):
+    name = f"test_{secrets.token_hex(6)}"
+    redis_url = with_path(servers.env["INTENTLOG_REDIS_URL"], 1 + number % 63)
+    async with Redis.from_url(redis_url) as redis:
+        await redis.flushdb()
+    admin = await asyncpg.connect(servers.env["INTENTLOG_POSTGRES_URL"])
+    await admin.execute(f"CREATE DATABASE {name}")
+    await admin.close()
+    index = {"INTENTLOG_QDRANT_PATH": str(folder / "index")}
+    yield (
+        servers.env
+        | ({"INTENTLOG_QDRANT_URL": servers.qdrant_url} if servers.qdrant_url else index)
+        | {
+            "INTENTLOG_POSTGRES_URL": with_path(servers.env["INTENTLOG_POSTGRES_URL"], name),
+            "INTENTLOG_REDIS_URL": redis_url,
+            "INTENTLOG_QUEUE_URL": redis_url,
+            "INTENTLOG_S3_URL": f"{servers.env['INTENTLOG_S3_URL']}/{name}",
+            "INTENTLOG_EMBEDDER": "keyword",
+            "INTENTLOG_URL": f"http://127.0.0.1:{free_port()}",
+            "INTENTLOG_LEASE_SECONDS": "2",
+        }
+    )
+
+
+async def eventually(look, seconds=30):
+    """Return the first true result of `look`, which may be async."""
+    deadline = time.monotonic() + seconds
+    while True:
+        found = look()
+        if found := (await found if inspect.isawaitable(found) else found):
+            return found
+        assert time.monotonic() < deadline, f"{look} did not hold within {seconds} s"
+        await asyncio.sleep(0.02)
+
+
+def intent(episode_id, kind, *, key=None, order=None, **op):
+    """An intent as a client in another language would build it."""
+    identity = {"key": key} if key else {"id": uuid4()}
+    ordering = {"order": dict(zip(("writer", "n", "lowest"), order, strict=True))} if order else {}
+    return {"v": 1, "episode": episode_id, "op": {"kind": kind, **op}, **identity, **ordering}
+
+
+@dataclass
+class World:
+    env: dict
+    stores: Stores
+    redis: Redis
+    producer: QueueTransport
+    _exit: AsyncExitStack
+    _search: Search | None = None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, env):
+        async with AsyncExitStack() as stack:
+            stores = await stack.enter_async_context(open_stores(Settings.from_env(env)))
+            await prepare(stores)
+            token = await tokens.create(stores.database, "test", tokens.SCOPES)
+            redis = await stack.enter_async_context(Redis.from_url(env["INTENTLOG_REDIS_URL"]))
+            producer = QueueTransport(env["INTENTLOG_REDIS_URL"], 10)
+            stack.push_async_callback(producer.close)
+            yield cls(env | {"INTENTLOG_TOKEN": token}, stores, redis, producer, stack)
+
+    @property
+    def http_env(self):
+        return {name: value for name, value in self.env.items() if name != "INTENTLOG_QUEUE_URL"}
+
+    @asynccontextmanager
+    async def serving(self, roles=ROLES, **overrides):
+        """Run roles in a task of their own, so that a fixture may be entered and left apart."""
+        settings = Settings.from_env(self.env | overrides)
+        address = ("127.0.0.1", urlsplit(self.env["INTENTLOG_URL"]).port)
+        started, stop = asyncio.Event(), asyncio.Event()
+
+        async def serve():
+            async with running(settings, roles, address):
+                started.set()
+                await stop.wait()
+
+        task = asyncio.create_task(serve())
+        try:
+            await eventually(lambda: started.is_set() or task.done())
+            if task.done():
+                await task
+            yield self
+        finally:
+            stop.set()
+            await task
+
+    async def token(self, workspace="test", scopes=("read", "write")):
+        return await tokens.create(self.stores.database, workspace, scopes)
+
+    async def sql(self, query, *args):
+        return await self.stores.database.fetch(query, *args)
+
+    async def value(self, query, *args):
+        return (await self.sql(query, *args))[0][0]
+
+    async def phases(self):
+        return [row[0] for row in await self.sql("SELECT phase FROM intentlog.batches ORDER BY id")]
+
+    async def expire_leases(self):
+        await self.sql("UPDATE intentlog.batches SET lease_expires_at = now()")
+        await self.sql("UPDATE intentlog.episodes SET seal_lease_expires_at = NULL")
+
+    async def keys(self):
+        return [key for key in await self.stores.bucket.keys() if key != MARKER_KEY]
+
+    async def everything_in_s3(self):
+        return b"".join([await self.stores.bucket.get(key) for key in await self.keys()])
+
+    async def queued(self):
+        return (await self.stores.queue.backlog()).count
+
+    async def enqueue(self, *entries, token=None):
+        """Add intents, or pairs of an intent and its content, to the queue."""
+        pairs = [entry if isinstance(entry, tuple) else (entry, b"") for entry in entries]
+        outgoing = [
+            Outgoing(partition_of(body["episode"]), msgspec.json.encode(body), content, str(tag))
+            for tag, (body, content) in enumerate(pairs)
+        ]
+        assert await self.producer.send(token or self.env["INTENTLOG_TOKEN"], outgoing) == []
+
+    async def write(self, *entries, token=None):
+        """Enqueue, run a worker once, and return each entry's receipt or problem."""
+        await self.redis.delete(f"{{intentlog}}:inbox:{self.producer._inbox}")
+        await self.enqueue(*entries, token=token)
+        await Worker(self.stores).run_once()
+        answers = sorted(await self.producer.receive(), key=lambda answer: int(answer.tag))
+        return [answer.receipt or answer.problem for answer in answers]
+
+    async def new_episode(self, *contents):
+        episode_id = uuid4()
+        appends = [(intent(episode_id, "append"), content) for content in contents]
+        await self.write(intent(episode_id, "open", agent="tester"), *appends)
+        return episode_id
+
+    async def contents(self, episode_id):
+        """Read an episode straight from Postgres and S3."""
+        count = await self.value(
+            "SELECT count(*) FROM intentlog.segments WHERE episode_id = $1", episode_id
+        )
+        rows = await reads.segments(self.stores.database, episode_id, 0, count) if count else []
+        return await read_content(self.stores, rows)
+
+    async def search(self):
+        if self._search is None:
+            opening = Search.open(self.stores, Settings.from_env(self.env))
+            self._search = await self._exit.enter_async_context(opening)
+        return self._search
+
+    async def index_all(self):
+        indexer = Indexer(self.stores, await self.search())
+        while await indexer.run_once():
+            pass
+
+    async def find(self, query, limit=10):
+        hits = await (await self.search()).find(1, query, episode_id=None, limit=limit)
+        return [hit.text for hit in hits]

@@ -1,0 +1,55 @@
+"""The examples in the README and the docs, run as they are printed."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from intentlog.protocol.wire import parse_intent
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+PRINTS = {
+    "README.md": "We should raise prices.\nTrue\n",
+    "client.md": "99\nb'\\x89PNG'\nepisode_finished G-1\n",
+}
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.S | re.M)
+    return [(page.name, block) for page in PAGES for block in pattern.findall(page.read_text())]
+
+
+def each(language):
+    found = blocks(language)
+    return pytest.mark.parametrize(("page", "block"), found, ids=[page for page, _ in found])
+
+
+@each("python")
+async def test_python_examples_run_and_run_again(service, processes, page, block):
+    for _ in range(2):
+        done = await processes.run(program=(sys.executable, "-c", block), env=service.env)
+        assert done.out == PRINTS[page], done.err
+
+
+@each("console")
+async def test_shell_examples(service, processes, tmp_path, page, block):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    script = "\n".join(line[2:] for line in block.splitlines() if line.startswith("$ "))
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = await processes.run(program=("bash", "-euc", script), env=service.env | path)
+    assert done.code == 0, done.out + done.err
+
+
+def test_the_example_intent_parses():
+    [(_, block)] = blocks("json")
+    assert parse_intent(block.encode(), 0).order.n == 4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
