@@ -1,0 +1,16 @@
+"""Real processes under load and seeded faults, judged by what their clients were told.
+
+    python -m tests.chaos --seconds 1800 [--seed S] [--json FILE]
+    python -m tests.chaos.mutants
+
+run         one run from start to verdict
+cluster     the stores, the proxies before them, and the processes; `supervised` is one of those
+schedule    which faults come when, from the seed; `faults` causes them
+takeover    times how long a lost worker's partitions stand still
+workload    what each client writes, from the seed; `client` writes it, through `recorder`
+checker     compares the clients' journals with the stores, and imports nothing from intentlog
+mutants     breaks intentlog on purpose, to show that the checker notices
+
+A seed fixes the faults and the writes. It cannot fix how the processes interleave, so a rerun
+makes the same failure likely, not certain.
+"""

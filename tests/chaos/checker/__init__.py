@@ -1,0 +1,91 @@
+"""Compare what the clients were told with what the stores hold.
+
+Nothing here imports intentlog, so a mistake in the product cannot excuse itself. The formats come
+from the docs and the schema, and the hashes of the record from the reference package, `astp`.
+
+journal     reads what the clients sent and were told
+answers     one episode's answers against its rows: lost, doubled, reordered
+proofs      its seal and its audit chain
+packs       the bytes behind every row, and no others
+points      the index
+leftovers   whatever is unfinished or stray
+
+It holds one episode or one page of packs at a time, besides the keys of objects and of points.
+"""
+
+from collections import defaultdict
+
+from tests.chaos.checker import answers, journal, leftovers, packs, points, proofs
+from tests.chaos.checker.findings import Findings
+from tests.chaos.checker.stores import open_stores
+
+__all__ = ["Findings", "check", "settled"]
+
+
+async def settled(env):
+    """Whether the service has nothing left to do."""
+    findings = Findings()
+    async with open_stores(env) as stores:
+        await leftovers.check_work(stores, findings)
+        if not findings:  # Listing the bucket is slow.
+            await leftovers.check_objects(stores, findings)
+    return not findings
+
+
+async def check(env, journals):
+    findings = Findings()
+    async with open_stores(env) as stores:
+        searchable = await _check_episodes(stores.postgres, journals, findings)
+        await packs.check(stores, findings)
+        await points.check(stores, searchable, findings)
+        await leftovers.check_work(stores, findings)
+        await leftovers.check_objects(stores, findings)
+        await _count_recoveries(stores.postgres, findings)
+    return findings
+
+
+async def _check_episodes(postgres, journals, findings):
+    """Return the episode and sequence index of each segment that should have a point."""
+    by_key = defaultdict(list)
+    for row in await postgres.fetch("SELECT * FROM intentlog.episodes ORDER BY created_at"):
+        by_key[row["key"]].append(row)
+
+    searchable = set()
+    for folder in sorted(journals.iterdir()):
+        lives, episodes = journal.read(folder), by_key.pop(folder.name, [])
+        answers.check_opening(folder.name, lives, episodes, findings)
+        segments = []
+        for episode in episodes:
+            rows = await postgres.fetch(
+                "SELECT * FROM intentlog.segments WHERE episode_id = $1 ORDER BY sequence_index",
+                episode["id"],
+            )
+            await proofs.check(postgres, episode, rows, lives, findings)
+            segments += map(answers.Segment.of, rows)
+        answers.check(folder.name, lives, segments, findings)
+
+        indexed = {call.content_hash for life in lives for call in life.calls if call.indexed}
+        searchable |= {
+            (s.episode_id, s.sequence_index) for s in segments if s.content_hash in indexed
+        }
+        findings.checked.update(episodes=len(episodes), segments=len(segments))
+
+    for key in by_key:
+        findings.add("uninvited", f"{key}: nobody opened this episode")
+    stored = await postgres.fetchval("SELECT count(*) FROM intentlog.segments")
+    if extra := stored - findings.checked["segments"]:
+        findings.add("uninvited", f"{extra} segments are in no episode that a client opened")
+    return searchable
+
+
+async def _count_recoveries(postgres, findings):
+    """Not damage, but the sign that faults caught batches half done."""
+    row = await postgres.fetchrow(
+        """
+        SELECT count(*) AS batches,
+               count(*) FILTER (WHERE phase = 'abandoned') AS batches_abandoned,
+               count(*) FILTER (WHERE replays > 0) AS batches_replayed
+        FROM intentlog.batches
+        """
+    )
+    findings.checked.update(dict(row))

@@ -1,0 +1,119 @@
+"""Hold one episode's rows against its journals. A write is known by the hash of its content."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+
+class Segment(NamedTuple):
+    """A stored row, as a receipt spells it."""
+
+    episode_id: str
+    sequence_index: int
+    node_id: str
+    intent_id: str
+    batch_id: int
+    content_hash: str
+
+    @classmethod
+    def of(cls, row):
+        return cls(
+            str(row["episode_id"]),
+            row["sequence_index"],
+            str(row["node_id"]),
+            str(row["intent_id"]),
+            row["batch_id"],
+            row["content_hash"].hex(),
+        )
+
+
+def check_opening(name, lives, episodes, findings):
+    if len(episodes) > 1:
+        findings.add("doubled", f"{name}: one key opened {len(episodes)} episodes")
+    told = {c.receipt["episode_id"] for life in lives for c in life.made("open") if c.receipt}
+    for episode_id in told - {str(episode["id"]) for episode in episodes}:
+        findings.add("lost", f"{name}: it was opened as {episode_id}, which is not there")
+
+
+def check(name, lives, segments, findings):
+    sendings, copies = defaultdict(list), defaultdict(list)
+    for life in lives:
+        for call in life.made("append"):
+            sendings[call.content_hash].append((life, call))
+    for segment in segments:
+        copies[segment.content_hash].append(segment)
+
+    for content_hash in sendings.keys() | copies.keys():
+        calls = [call for _, call in sendings[content_hash]]
+        _check_write(f"{name}, {content_hash[:12]}", calls, copies[content_hash], findings)
+    for life in lives:
+        where = f"{name}, {life.name}"
+        finished_by_another = any(other.made("finish") for other in lives if other is not life)
+        _check_refusals(where, life, finished_by_another, findings)
+        _check_order(where, life, sendings, copies, finished_by_another, findings)
+
+
+def _check_write(where, calls, copies, findings):
+    receipts = [call.receipt for call in calls if call.receipt]
+    refusals = {call.refusal for call in calls if call.refusal}
+    findings.checked.update(
+        writes=len(calls),
+        receipts=len(receipts),
+        refusals=sum(call.refusal is not None for call in calls),
+        repeats=len(calls[1:]),
+    )
+    places = [copy.sequence_index for copy in copies]
+    stored = [copy._asdict() for copy in copies]
+    if missing := [r for r in receipts if {f: r.get(f) for f in Segment._fields} not in stored]:
+        findings.add("lost", f"{where}: no row matches {missing[0]}; its content is at {places}")
+    if len(copies) > 1:
+        findings.add("doubled", f"{where}: it is stored at {places}")
+    elif any(r != receipts[0] for r in receipts) or len(refusals) + bool(receipts) > 1:
+        findings.add("doubled", f"{where}: its answers differ: {[*receipts, *refusals]}")
+    if copies and not calls:
+        findings.add("uninvited", f"{where}: it is stored at {places}, and was never sent")
+    elif copies and (codes := refusals | {c.must_be_refused for c in calls} - {None}):
+        findings.add("uninvited", f"{where}: it is stored at {places}, despite {codes}")
+
+
+def _check_refusals(where, life, finished_by_another, findings):
+    for number, call in enumerate(life.calls):
+        allowed = {call.must_be_refused}
+        # A life's own finish comes after its appends, so it can never be why one is refused.
+        if call.op == "append" and not call.must_be_refused and finished_by_another:
+            allowed.add("episode_finished")
+        if (call.receipt or call.refusal) and call.refusal not in allowed:
+            got, due = call.refusal or "a receipt", call.must_be_refused or "a receipt"
+            findings.add("wrong answer", f"{where}: call {number} got {got}, not {due}")
+
+
+def _check_order(where, life, sendings, copies, finished_by_another, findings):
+    """A write must lie after those that came before it for whoever committed it.
+
+    If only this life sent it, those are all of this life's earlier writes. If other lives of the
+    client did too, they are the keyed ones, which every life sends alike. If other clients did,
+    any of them may have been first, and it only bounds the writes that follow it.
+    """
+    highest = highest_keyed = -1
+    skipped, seen = None, set()
+    for number, call in enumerate(life.calls):
+        if call.op != "append" or call.must_be_refused or call.content_hash in seen:
+            continue
+        seen.add(call.content_hash)
+        if not copies[call.content_hash]:
+            if not finished_by_another:  # Or it may have been refused, unheard.
+                skipped = number
+            continue
+        index = copies[call.content_hash][0].sequence_index
+        senders = {sender for sender, _ in sendings[call.content_hash]}
+        if senders == {life}:
+            floor = highest
+            if skipped is not None:
+                findings.add("reordered", f"{where}: call {number} is stored, and not {skipped}")
+                skipped = None
+        else:
+            floor = highest_keyed if {s.client for s in senders} == {life.client} else -1
+        if index < floor:
+            findings.add("reordered", f"{where}: call {number} is at {index}, before {floor}")
+        highest = max(highest, index)
+        if call.key:
+            highest_keyed = max(highest_keyed, index)

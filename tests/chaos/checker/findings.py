@@ -1,0 +1,37 @@
+"""The kinds of damage, and a tally of them."""
+
+from collections import Counter
+
+KINDS = (
+    "lost",  # A receipt whose write is not there, with those bytes, at that place.
+    "doubled",  # A write stored twice, or a repeat that did not get the first answer.
+    "reordered",  # A client's writes out of order, or a gap among sequence indexes.
+    "uninvited",  # Stored, though it was refused or never sent.
+    "wrong answer",  # Refused without cause, or accepted against the rules.
+    "bad seal",
+    "bad audit chain",
+    "unused frame",
+    "stray object",
+    "missing point",
+    "extra point",
+    "unfinished",
+)
+
+_EXAMPLES_OF_EACH = 5
+
+
+class Findings:
+    """True if there is any damage."""
+
+    def __init__(self):
+        self.counts = dict.fromkeys(KINDS, 0)
+        self.examples = []
+        self.checked = Counter()  # How much was looked at: a check of nothing finds nothing too.
+
+    def __bool__(self):
+        return any(self.counts.values())
+
+    def add(self, kind, detail):
+        self.counts[kind] += 1
+        if self.counts[kind] <= _EXAMPLES_OF_EACH:
+            self.examples.append(f"{kind}: {detail}")

@@ -1,0 +1,52 @@
+"""Read the journals of one episode: `<episode key>/<client>.<life>.jsonl`.
+
+A *life* is one run of a client's process. Each line is an event:
+
+sent     Written before the call is made. `call` numbers it, and the rest is as in `Call`.
+told     That call's `receipt`, or the code of its `refusal`.
+sealed   The episode's `root` as the API gave it, or null if it closed empty.
+"""
+
+import json
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Call:
+    op: str
+    key: str | None = None
+    content_hash: str | None = None
+    indexed: bool = False
+    must_be_refused: str | None = None
+    # Both are None if the client was killed first. The write may then be stored or not.
+    receipt: dict | None = None
+    refusal: str | None = None
+
+
+@dataclass(eq=False)
+class Life:
+    client: str
+    name: str
+    calls: list[Call] = field(default_factory=list)  # In the order in which they were made.
+    roots: list[str | None] = field(default_factory=list)
+
+    def made(self, op):
+        return [call for call in self.calls if call.op == op]
+
+
+def read(folder):
+    return [_read_life(path) for path in sorted(folder.iterdir())]
+
+
+def _read_life(path):
+    life = Life(path.name.partition(".")[0], path.stem)
+    *lines, _torn_by_a_kill = path.read_text().split("\n")
+    for fields in map(json.loads, lines):
+        event, number = fields.pop("event"), fields.pop("call", None)
+        if event == "sent":
+            life.calls.append(Call(**fields))
+        elif event == "told":
+            vars(life.calls[number]).update(fields)
+        else:
+            life.roots.append(fields["root"])
+    return life

@@ -1,0 +1,39 @@
+"""What must be gone once the service has caught up."""
+
+from tests.chaos.checker.points import MARK_ID
+
+_BUCKET_MARKER = "intentlog-database"
+
+_UNFINISHED = {
+    "open batches": "batches WHERE phase NOT IN ('complete', 'abandoned')",
+    "packs to scrub": "batches WHERE unused_frames <> '{}'",
+    "keys neither live nor retired": "objects WHERE state = 'declared'",
+    "retired keys to delete": "objects WHERE state = 'retired' AND deleted_at IS NULL",
+    "episodes to seal": "episodes WHERE status IN ('CLOSING', 'CLOSING_PENDING_SEAL')",
+    "dead letters": "dead_letters",
+}
+
+
+async def check_work(stores, findings):
+    async for key in stores.redis.scan_iter("{intentlog}:queue:*", count=1000):
+        if length := await stores.redis.xlen(key):
+            findings.add("unfinished", f"entries in {key.decode()}: {length}")
+    for what, rows in _UNFINISHED.items():
+        if count := await stores.postgres.fetchval(f"SELECT count(*) FROM intentlog.{rows}"):
+            findings.add("unfinished", f"{what}: {count}")
+
+    # After a wipe that no indexer has yet noticed, Postgres alone looks finished.
+    due = await stores.postgres.fetchval(
+        "SELECT coalesce(max(mark), 0) FROM intentlog.indexes WHERE state = 'active'"
+    )
+    found = await stores.points("points", {"ids": [MARK_ID]})
+    if (mark := found[0]["payload"]["mark"] if found else 0) < due:
+        findings.add("unfinished", f"the index is at mark {mark}, and Postgres at {due}")
+
+
+async def check_objects(stores, findings):
+    rows = await stores.postgres.fetch("SELECT key FROM intentlog.objects WHERE state = 'live'")
+    wanted = {_BUCKET_MARKER, *(row["key"] for row in rows)}
+    async for key in stores.object_keys():
+        if key not in wanted:
+            findings.add("stray object", key)

@@ -1,0 +1,118 @@
+"""Ways to break intentlog on purpose, and the damage that the checker must then name."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+PACKAGE = Path(__file__).parents[2] / "intentlog"
+
+
+class Edit(NamedTuple):
+    file: str
+    old: str
+    new: str
+
+
+class Mutation(NamedTuple):
+    name: str
+    damage: str
+    edits: list[Edit]
+
+
+_PUT = "await patiently(stores.bucket.put, batch.key, batch.pack)"
+
+# The early answers are true unless a fault stops the commit, so it takes the faults to catch this.
+_ANSWER_EARLY = """\
+early = partial(decide, batch.id, batch.items, new_id=_ids(batch.id), failures={})
+            rehearsal = (stores.database, batch.id, batch.items, early)
+            if guess := await patiently(commit_transaction, *rehearsal, rehearse=True):
+                results = [*results_of(batch.items, guess), *turned_away]
+                await patiently(coordinate, stores, None, [], results, entries)
+            """
+_REPEATABLE_IDS = """\
+def _ids(batch_id):
+    import random, uuid
+    dice = random.Random(batch_id)
+    return lambda: uuid.UUID(int=dice.getrandbits(128), version=4)
+
+
+"""
+
+MUTATIONS = (
+    Mutation(
+        "skip-the-repeat-check",
+        "doubled",
+        [
+            Edit("stores/postgres/commit.py", "if not keys:", "if True:"),
+            # Or the primary key would stop it.
+            Edit(
+                "stores/postgres/tables.py",
+                "await tx.execute(sql, *_arrays(row_type, rows))\n\n\nasync def update",
+                'await tx.execute(sql + " ON CONFLICT DO NOTHING", *_arrays(row_type, rows))'
+                "\n\n\nasync def update",
+            ),
+        ],
+    ),
+    Mutation(
+        "answer-before-the-commit",
+        "lost",
+        [
+            Edit("coordinator/steps.py", _PUT, _ANSWER_EARLY + _PUT),
+            Edit("coordinator/steps.py", "new_id=uuid4", "new_id=_ids(batch_id)"),
+            Edit("coordinator/steps.py", "def tips_of(", _REPEATABLE_IDS + "def tips_of("),
+        ],
+    ),
+    Mutation(
+        "ignore-the-writers-order",
+        "reordered",
+        [Edit("protocol/decide.py", "ahead = self._take_turn(submission)", "ahead = 0")],
+    ),
+    Mutation(
+        "commit-without-the-pack",
+        "lost",
+        [Edit("coordinator/steps.py", _PUT, f"batch.id % 50 and {_PUT}")],
+    ),
+    Mutation(
+        "complete-without-upserting",
+        "missing point",
+        [Edit("stores/index/server.py", "in layout.point_slices(points):", "in []:")],
+    ),
+    Mutation(
+        "never-delete-retired-objects",
+        "stray object",
+        [Edit("stores/s3.py", "versions := await self._versions(key)", "versions := []")],
+    ),
+    Mutation(
+        "never-blank-unused-frames",
+        "unused frame",
+        [Edit("stores/pack.py", "result[body] = zeros", "pass")],
+    ),
+    Mutation(
+        "ignore-the-workspace",
+        "uninvited",
+        [Edit("protocol/operations/base.py", "self.found.workspace_id != self.workspace_id", "0")],
+    ),
+    Mutation(
+        "seal-under-the-wrong-root",
+        "bad seal",
+        [Edit("protocol/roots.py", "EPISODE_ROOT:v3:", "EPISODE_ROOT:v2:")],
+    ),
+    Mutation(
+        "unlink-the-audit-chain",
+        "bad audit chain",
+        [Edit("protocol/decide.py", "hash=change.episode.audit_head", "hash=None")],
+    ),
+)
+
+
+def copy_with(edits, folder):
+    """Copy the package into `folder`, and make the edits there."""
+    copy = folder / PACKAGE.name
+    shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    for file, old, new in edits:
+        source = (copy / file).read_text()
+        if (count := source.count(old)) != 1:
+            raise LookupError(f"{file} has {old!r} {count} times, not once. Update the mutation.")
+        source = source.replace(old, new)
+        compile(source, file, "exec")
+        (copy / file).write_text(source)

@@ -1,0 +1,101 @@
+"""One run: load and faults, then calm until the stores converge, then the verdict."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from intentlog import Client
+from tests.chaos import checker
+from tests.chaos.cluster import ROOT, Cluster, Stuck, until_serving
+from tests.chaos.faults import inflicted
+from tests.chaos.report import Report
+from tests.chaos.schedule import PACES, rounds
+from tests.chaos.takeover import Prober
+
+_STOP_SECONDS = 30
+
+
+async def run(folder, seed, seconds, pace, *, product=ROOT, patience=None, timed=True):
+    """Cause faults for `seconds`, and in any case until every kind has come once.
+
+    Logs and journals go in `folder`. `product` holds the intentlog package to run, `patience` is
+    how many seconds it gets to converge, and `timed` is whether takeovers are measured.
+    """
+    report = Report(seed, seconds, pace)
+    # A late wipe has the whole index to fill again, which takes longer the longer the run was.
+    patience = patience or 120 + seconds / 5
+    settings = PACES[pace].settings
+    try:
+        async with Cluster.running(folder, product, seed, settings, report.failures) as cluster:
+            with (folder / "logs/faults.log").open("w", buffering=1) as diary:
+                await _cause_faults(cluster, report, timed, diary)
+            await _converge(cluster, report, patience)
+            # The checkers need a still picture.
+            service = (cluster.api, *cluster.workers)
+            await asyncio.gather(*(process.stop(_STOP_SECONDS) for process in service))
+            report.findings = await checker.check(cluster.env, cluster.journals)
+            if report.passed:
+                await _run_product_check(cluster, report)
+    except* Stuck as stuck:
+        report.failures += map(str, stuck.exceptions)
+    return report
+
+
+async def _cause_faults(cluster, report, timed, diary):
+    pace, started = PACES[report.pace], time.monotonic()
+
+    def note(what):
+        print(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), what, file=diary)
+
+    async def cause(fault):
+        await asyncio.sleep(fault.after_seconds)
+        async with inflicted(cluster, fault):
+            note(f"{fault.kind}, for {fault.seconds:.1f} s")
+            await asyncio.sleep(fault.seconds)
+
+    async def time_takeover(fault):
+        seconds = await prober.time_takeover(fault)
+        note(f"{fault.kind}, and taken over in {seconds:.1f} s")
+        report.takeovers.setdefault(fault.kind, []).append(seconds)
+
+    async with Client(None, cluster.token, queue_url=cluster.env["INTENTLOG_REDIS_URL"]) as log:
+        prober = Prober(cluster, log)
+        for number, scenes in enumerate(rounds(report.seed, pace)):
+            for scene in scenes:
+                report.seconds_of_faults = time.monotonic() - started
+                if number > 0 and report.seconds_of_faults >= report.seconds:
+                    return
+                if scene.timed and not timed:
+                    continue
+                await asyncio.sleep(pace.calm_seconds)
+                async with asyncio.TaskGroup() as tasks:
+                    for fault in scene.faults:
+                        tasks.create_task(time_takeover(fault) if scene.timed else cause(fault))
+                report.faults.update(fault.kind for fault in scene.faults)
+
+
+async def _converge(cluster, report, patience):
+    """Nothing is restarted or swept for the service: it has to get there by itself."""
+    started = time.monotonic()
+    await until_serving(cluster.index, cluster.api, *cluster.workers, *cluster.clients)
+    await asyncio.gather(*(client.stop(patience) for client in cluster.clients))
+    with suppress(TimeoutError):
+        async with asyncio.timeout(patience):
+            # Twice in a row, since the stores cannot all be looked at in one instant.
+            calm_looks = 0
+            while calm_looks < 2:
+                await asyncio.sleep(0.5)
+                calm_looks = calm_looks + 1 if await checker.settled(cluster.env) else 0
+        report.seconds_to_converge = round(time.monotonic() - started, 1)
+        return
+    report.failures.append(f"the stores did not converge within {patience:g} s")
+
+
+async def _run_product_check(cluster, report):
+    code, output = await cluster.command("check")
+    if code == 2 and "No such command" in output:
+        report.product_check = "no such command"
+        return
+    report.product_check = "clean" if code == 0 else f"exit {code}"
+    if code != 0:
+        report.failures.append(f"`intentlog check` exited with {code}:\n{output[-4000:]}")
