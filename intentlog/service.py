@@ -37,10 +37,11 @@ async def running(
             log.info("migration applied", migration=name)
         await stores.queue.workers()  # So that a wrong Redis URL, too, fails at start-up.
 
+        alone = asyncio.Lock()  # For work that may be what keeps killing the process.
         runs: dict[str, Role] = {
-            "worker": Worker(stores).run,
+            "worker": Worker(stores, alone).run,
             "sealer": Sealer(stores).run,
-            "recovery": Recovery(stores).run,
+            "recovery": Recovery(stores, alone).run,
         }
         if "indexer" in roles or "api" in roles:
             search = await stack.enter_async_context(Search.open(stores, settings))
@@ -69,6 +70,8 @@ async def _supervise(name: str, run: Role, stop: asyncio.Event) -> None:
     structlog.contextvars.bind_contextvars(role=name)
     try:
         await run(stop)
+        if not stop.is_set():
+            raise RuntimeError(f"the {name} role returned without being asked to")
     except Exception:
         log.exception("role died, so the process stops")
         raise

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import uvicorn
 from fastapi import FastAPI
 
-from intentlog.api import record
+from intentlog.api import index_relay, record
 from intentlog.api.problems import answer_errors
 from intentlog.api.relay import Relay
 from intentlog.api.requests import Backend
@@ -26,6 +26,7 @@ def make_app(backend: Backend) -> FastAPI:
     app = FastAPI(title="intentlog", openapi_url=None)
     app.state.backend = backend
     app.include_router(record.router)
+    app.include_router(index_relay.router)
     answer_errors(app)
     return app
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from intentlog.cli import operations, record, setup
+from intentlog.cli import intents, operations, record, setup
 from intentlog.cli.output import complain
 from intentlog.cli.running import exit_code, first_error
 
@@ -31,11 +31,18 @@ for _panel, _commands in {
         record.proof,
         record.verify,
     ],
-    "Operate": [operations.status, operations.sweep],
+    "Operate": [
+        operations.status,
+        operations.sweep,
+        operations.check,
+        operations.reindex,
+        operations.doctor,
+    ],
 }.items():
     for _command in _commands:
         app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)  # type: ignore[type-var]
 app.add_typer(setup.token, name="token", rich_help_panel="Run")
+app.add_typer(intents.app, name="intents", rich_help_panel="Operate")
 
 
 @app.callback(invoke_without_command=True)

@@ -1,14 +1,24 @@
 """Commands for operators. They go straight to the stores, and work while the service is down."""
 
-from typing import TYPE_CHECKING
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.progress import MofNCompleteColumn, Progress
 
-from intentlog.cli.output import age, counted, print_json, print_table, say
-from intentlog.cli.running import AsJson, DryRun, need_server, with_stores
+from intentlog.cli.output import age, counted, err, print_json, print_table, say
+from intentlog.cli.running import AsJson, DryRun, environment, need_server, with_stores
+from intentlog.client.client import TIMEOUT_SECONDS
+from intentlog.client.http import Api
+from intentlog.protocol.errors import BadSetup
 
 if TYPE_CHECKING:
+    from intentlog.coordinator.search import Search
+    from intentlog.recovery.check import Checked, Line
+    from intentlog.recovery.reindex import Reindexed
     from intentlog.recovery.report import Report
+    from intentlog.stores.bundle import Stores
+    from intentlog.stores.index import Index
 
 _WAITS_FOR = {
     "queued": "a worker",
@@ -48,22 +58,28 @@ def status(json: AsJson = False) -> None:
     raise typer.Exit(1 if found.waiting["seal_alarms"].count else 0)
 
 
-def sweep(dry_run: DryRun = False, json: AsJson = False) -> None:
+def sweep(
+    dry_run: DryRun = False,
+    full: Annotated[bool, typer.Option("--full", help="Also list the whole prefix in S3.")] = False,
+    json: AsJson = False,
+) -> None:
     """Finish or abandon interrupted batches, and remove what nothing points to."""
     need_server()
     from intentlog.recovery.sweep import sweep
 
-    report = with_stores(lambda stores: sweep(stores, dry_run=dry_run))
+    report = with_stores(lambda stores: sweep(stores, dry_run=dry_run, full=full))
     if json:
         print_json(report)
     else:
         print_report(report)
-    raise typer.Exit(0 if report.finished else 3 if report.unreachable else 1)
+    if report.unreachable:
+        raise typer.Exit(3)
+    raise typer.Exit(0 if report.finished and "unknown" not in report.counts else 1)
 
 
 def print_report(report: "Report") -> None:
     for line in report.lines:
-        acts = report.dry_run and line.action not in ("left", "failed")
+        acts = report.dry_run and line.action not in ("left", "failed", "unknown")
         action = f"would be {line.action}" if acts else line.action
         say(f"{line.subject}: {action} ({line.detail})", "red" if line.action == "failed" else "")
     if unlisted := sum(report.counts.values()) - len(report.lines):
@@ -75,3 +91,105 @@ def print_report(report: "Report") -> None:
         say(f"{'Dry run, nothing changed' if report.dry_run else 'Done'}: {totals}.", "bold")
     else:
         say("Nothing to do.")
+
+
+def check(
+    repair: Annotated[bool, typer.Option("--repair", help="Mend what can be derived.")] = False,
+    dry_run: DryRun = False,
+    json: AsJson = False,
+) -> None:
+    """Compare all four stores, and name whatever does not agree."""
+    need_server()
+    from intentlog.recovery.check import check
+
+    def show(line: "Line") -> None:
+        if not json:
+            text = f"{line.kind.replace('_', ' ')}: {line.subject}: {line.detail}"
+            say(text + " [repaired]" * line.repaired, "yellow" if line.repaired else "red")
+
+    async def work(stores: "Stores") -> "Checked":
+        async with _open_search(stores) as search:
+            return await check(stores, search, repair=repair and not dry_run, on_finding=show)
+
+    result = with_stores(work)
+    if json:
+        print_json(result)
+    else:
+        scope = f"{counted(result.episodes, 'episode')} in {result.batches:,} batches"
+        found = counted(sum(result.found.values()), "finding")
+        summary = f"{found}, {result.repaired:,} repaired" if result.found else "clean"
+        say(f"Checked {scope}: {summary}.", "bold")
+    raise typer.Exit(1 if result.outstanding else 0)
+
+
+def reindex(dry_run: DryRun = False, json: AsJson = False) -> None:
+    """Build a new index with INTENTLOG_EMBEDDER beside the old one, and switch. It can resume."""
+    need_server()
+    from intentlog.recovery.reindex import reindex
+    from intentlog.stores.embedders import embedder_name
+    from intentlog.stores.postgres import indexing
+
+    if dry_run:
+        old = with_stores(lambda stores: indexing.find(stores.database))
+        new = embedder_name(environment().get("INTENTLOG_EMBEDDER") or "minilm")
+        say(f"An index of {new} would replace {f'that of {old.embedder}' if old else 'none'}.")
+        return
+
+    async def work(stores: "Stores") -> "Reindexed":
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        async with _open_search(stores) as search:
+            with Progress(*columns, console=err, disable=not err.is_terminal) as bar:
+                task = bar.add_task("Indexing batches", total=None)
+                return await reindex(
+                    stores,
+                    search,
+                    lambda done, total: bar.update(task, completed=done, total=total),
+                )
+
+    result = with_stores(work)
+    if json:
+        print_json(result)
+    else:
+        resumed = ", after those of an earlier run" * result.resumed
+        say(f"Switched to a new index of {result.embedder}: {result.batches:,} batches{resumed}.")
+        if result.left_to_indexers:
+            say(f"The indexers will add the newest {result.left_to_indexers:,}.")
+        if result.unreadable:
+            say(f"{len(result.unreadable):,} could not be read. Run `intentlog check`.", "red")
+    raise typer.Exit(1 if result.unreadable else 0)
+
+
+def doctor(json: AsJson = False) -> None:
+    """Check that each store answers and is set up safely, and say how to fix what is not."""
+    need_server()
+    from intentlog.recovery.doctor import examine
+
+    found = with_stores(lambda stores: examine(stores, lambda: _open_search(stores)))
+    if json:
+        print_json(found)
+    for item in () if json else found:
+        colour = {"ok": "", "warn": "yellow"}.get(item.level, "red")
+        say(f"{item.level:<5} {item.store:<9} {item.found}", colour)
+        if item.fix:
+            say(f"{'':<15} {item.fix}")
+    levels = {item.level for item in found}
+    raise typer.Exit(3 if "unreachable" in levels else 1 if "fail" in levels else 0)
+
+
+def _open_search(stores: "Stores") -> AbstractAsyncContextManager["Search"]:
+    from intentlog.coordinator.search import Search
+    from intentlog.settings import Settings
+
+    env = environment()
+
+    def through_its_owner() -> "Index":
+        from intentlog.api.index_relay import RelayedIndex
+
+        if not (env.get("INTENTLOG_URL") and env.get("INTENTLOG_TOKEN")):
+            raise BadSetup(
+                "A running service owns the embedded index. To reach it there, set INTENTLOG_URL, "
+                "and INTENTLOG_TOKEN to a token with the scope `operate`."
+            )
+        return RelayedIndex(Api(env["INTENTLOG_URL"], env["INTENTLOG_TOKEN"], TIMEOUT_SECONDS))
+
+    return Search.open(stores, Settings.from_env(env), through_its_owner)

@@ -46,7 +46,7 @@ class Indexer:
     async def run_once(self) -> int:
         """Index the oldest of the backlog, and return how many batches that took."""
         database, lease_seconds = self._stores.database, self._stores.lease_seconds
-        row, embedder = await self._intact_index()
+        row, embedder = await self.intact_index()
         claimed = await indexing.claim(database, _INTENTS_PER_ROUND, lease_seconds)
         if not claimed:
             return 0
@@ -67,7 +67,7 @@ class Indexer:
             await batches.renew(database, claimed, 0)  # The index changed meanwhile. Start over.
         return len(claimed)
 
-    async def _intact_index(self) -> tuple[IndexRow, Embedder]:
+    async def intact_index(self) -> tuple[IndexRow, Embedder]:
         """Return the active index, having put back in the backlog whatever it has lost."""
         while True:
             row = await self._search.active()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
 import structlog
@@ -17,6 +18,9 @@ log = structlog.get_logger()
 
 _BACKOFF_SECONDS_MAX = 2
 
+# Set by a task that must know when one of its calls, however deep, meets an outage.
+on_outage: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("on_outage", default=None)
+
 
 async def patiently(call: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
     """Repeat a repeatable call until its store answers. An outage never fails a write."""
@@ -27,7 +31,12 @@ async def patiently(call: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.
     )
     async for attempt in retrying:
         with attempt:
-            result = await call(*args, **kwargs)
+            try:
+                result = await call(*args, **kwargs)
+            except Unavailable:
+                if tell := on_outage.get():
+                    await tell()
+                raise
     return result
 
 

@@ -1,7 +1,7 @@
 """The index as its users see it: the active collection, with the embedder that filled it."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Self
 from uuid import UUID
@@ -16,7 +16,7 @@ from intentlog.settings import Settings
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import read_content
 from intentlog.stores.embedders import Embedder, embedder_name, load_embedder
-from intentlog.stores.index import Index, Match, open_index
+from intentlog.stores.index import Index, IndexInUse, Match, open_index
 from intentlog.stores.postgres import indexing, reads
 from intentlog.stores.postgres.indexing import IndexRow
 
@@ -30,22 +30,30 @@ class Search:
     def __init__(self, stores: Stores, index: Index, setting: str) -> None:
         self.index = index
         self._stores = stores
-        self._setting = setting
+        self.setting = setting
         self._embedders: dict[str, Embedder] = {}
         self._loading = asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, stores: Stores, settings: Settings) -> AsyncIterator[Self]:
+    async def open(
+        cls, stores: Stores, settings: Settings, if_owned: Callable[[], Index] | None = None
+    ) -> AsyncIterator[Self]:
+        """`if_owned` gives another way to an embedded index that some other process owns."""
         embedder_name(settings.embedder)  # A bad setting fails here, before anything is opened.
         if not settings.qdrant_url and not settings.qdrant_path:
             raise BadSetup(
-                "The indexer and the API need an index. Set INTENTLOG_QDRANT_URL for a server, "
+                "This needs an index. Set INTENTLOG_QDRANT_URL for a server, "
                 "or INTENTLOG_QDRANT_PATH for the embedded engine."
             )
-        index = await open_index(
-            url=settings.qdrant_url, path=settings.qdrant_path, api_key=settings.qdrant_api_key
-        )
+        try:
+            index = await open_index(
+                url=settings.qdrant_url, path=settings.qdrant_path, api_key=settings.qdrant_api_key
+            )
+        except IndexInUse:
+            if if_owned is None:
+                raise
+            index = if_owned()
         try:
             yield cls(stores, index, settings.embedder)
         finally:
@@ -54,8 +62,8 @@ class Search:
     async def active(self) -> IndexRow:
         """Return the active index. The first one ever is made for the embedder that is set."""
         while (row := await indexing.find(self._stores.database)) is None:
-            embedder = await self.embedder(self._setting)
-            await indexing.register(self._stores.database, self._setting, embedder.name)
+            embedder = await self.embedder(self.setting)
+            await indexing.register(self._stores.database, self.setting, embedder.name)
         return row
 
     async def embedder_of(self, row: IndexRow) -> Embedder:
@@ -65,11 +73,11 @@ class Search:
                 f"The index was built with {row.embedder}, which this release no longer has. "
                 "The record is safe. Run `intentlog reindex`."
             )
-        if row.setting != self._setting and row.setting not in self._embedders:
+        if row.setting != self.setting and row.setting not in self._embedders:
             log.warning(
-                "INTENTLOG_EMBEDDER is not the index's embedder, which stays in use "
-                "until `intentlog reindex` has run",
-                setting=embedder_name(self._setting),
+                "INTENTLOG_EMBEDDER is not the index's embedder, which stays in use. "
+                "Change the setting, or run `intentlog reindex` to change the index",
+                setting=embedder_name(self.setting),
                 index=row.embedder,
             )
         return await self.embedder(row.setting)

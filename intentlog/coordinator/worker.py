@@ -7,22 +7,20 @@ import asyncio
 import os
 import secrets
 import socket
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 import structlog
 
-from intentlog.coordinator import steps
-from intentlog.coordinator.admission import admit
+from intentlog.coordinator.entries import write_entries
 from intentlog.coordinator.patience import keep_at, patiently, pause
-from intentlog.protocol.errors import IntentlogError, Unavailable
+from intentlog.coordinator.suspects import TAKES_MAX, write_one_by_one
+from intentlog.protocol.errors import Unavailable
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
-from intentlog.protocol.queue import PARTITIONS, parse_reply
+from intentlog.protocol.queue import PARTITIONS
 from intentlog.stores.bundle import Stores
-from intentlog.stores.postgres import tokens
-from intentlog.stores.redis import Queued
+from intentlog.stores.redis import Taken
 
 log = structlog.get_logger()
 
@@ -41,9 +39,10 @@ def share(worker: str, living: Sequence[str]) -> list[int]:
 
 
 class Worker:
-    def __init__(self, stores: Stores) -> None:
+    def __init__(self, stores: Stores, alone: asyncio.Lock | None = None) -> None:
         self.name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
         self._stores = stores
+        self._alone = alone or asyncio.Lock()
         self._partitions: list[int] = []
         self._last_served = [0] * LANES
         self._heartbeat_seconds = min(stores.lease_seconds / 3, _HEARTBEAT_SECONDS_MAX)
@@ -62,9 +61,9 @@ class Worker:
     async def run_once(self) -> int:
         """Write one batch from all partitions, and return how many entries it took."""
         taken = await patiently(self._stores.queue.take, range(PARTITIONS), BATCH_INTENTS_MAX)
-        if taken:
+        if taken.entries:
             await self._write(taken)
-        return len(taken)
+        return len(taken.entries)
 
     async def _heartbeat(self, drained: asyncio.Event) -> bool:
         living = await self._stores.queue.renew_lease(self.name, self._stores.lease_seconds)
@@ -80,25 +79,16 @@ class Worker:
         partitions = sorted(self._partitions[lane::LANES], key=lambda p: (p <= last, p))
         if not partitions:
             return False
-        if taken := await self._stores.queue.take(partitions, BATCH_INTENTS_MAX):
-            self._last_served[lane] = taken[-1].partition
+        taken = await self._stores.queue.take(partitions, BATCH_INTENTS_MAX)
+        if taken.entries:
+            self._last_served[lane] = taken.entries[-1].partition
             await self._write(taken)
         else:
             await self._stores.queue.wait(partitions, self._heartbeat_seconds / 2)
         return True
 
-    async def _write(self, taken: Sequence[Queued]) -> None:
-        presented = {queued.entry.token for queued in taken}
-        principals = await patiently(tokens.authenticate, self._stores.database, presented)
-        admitted, turned_away = [], []
-        for queued in taken:
-            try:
-                admitted.append(admit(queued.entry, principals))
-            except IntentlogError as error:
-                turned_away.append((parse_reply(queued.entry.reply), error.problem()))
-        if turned_away:
-            log.warning("entries turned away", **Counter(why.code for _, why in turned_away))
-        if admitted:
-            await steps.write(self._stores, admitted, turned_away=turned_away, entries=taken)
+    async def _write(self, taken: Taken) -> None:
+        if taken.takes <= TAKES_MAX:
+            await write_entries(self._stores, taken.entries)
         else:
-            await patiently(steps.coordinate, self._stores, None, [], turned_away, taken)
+            await write_one_by_one(self._stores, taken.entries, self._alone)

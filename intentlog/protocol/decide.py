@@ -7,6 +7,7 @@ writes the `Verdict` in the same transaction, so a worker and recovery reach the
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
@@ -171,16 +172,22 @@ class _Judge:
 
     def _decide_new(self, submission: Submission, batch_id: int, frame: Span) -> OutcomeRow:
         intent, key = submission.intent, submission.key
-        common = (*key, batch_id, intent.op.ledger_name, submission.principal)
+        outcome = partial(
+            OutcomeRow,
+            *key,
+            batch_id,
+            frame.offset,
+            intent.op.ledger_name,
+            submission.principal,
+            submission.fingerprint,
+        )
         if key in self.failures:
             self.verdict.rows.append(DeadLetterRow(*key, batch_id, *frame, self.now))
             message = (
                 f"This write failed, even by itself ({self.failures[key]}). No other write was "
-                "affected. An operator can find it with `intentlog intents --dead`."
+                "affected. An operator can submit it anew with `intentlog intents resubmit`."
             )
-            return OutcomeRow(
-                *common, submission.fingerprint, code=WriteFailed.code, message=message
-            )
+            return outcome(code=WriteFailed.code, message=message)
 
         found = self.episodes.get(intent.episode)
         at = Situation(
@@ -201,13 +208,7 @@ class _Judge:
             change = intent.op.decide(at)
         except Refused as refusal:
             self.verdict.unused_frames.append(frame.offset)
-            return OutcomeRow(
-                *common,
-                submission.fingerprint,
-                code=refusal.code,
-                rule=refusal.rule,
-                message=refusal.message,
-            )
+            return outcome(code=refusal.code, rule=refusal.rule, message=refusal.message)
         if change.delta is not None:
             record = _audit_record(submission, change, at)
             self.verdict.rows += (*change.rows, record)
@@ -217,13 +218,7 @@ class _Judge:
                 audit_head=record.record_hash,
                 updated_at=at.now,
             )
-        return OutcomeRow(
-            *common,
-            submission.fingerprint,
-            change.node_id,
-            change.sequence_index,
-            change.content_hash,
-        )
+        return outcome(change.node_id, change.sequence_index, change.content_hash)
 
 
 def _audit_record(submission: Submission, change: Change, at: Situation) -> AuditRecord:

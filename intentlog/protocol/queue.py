@@ -18,6 +18,8 @@ PREFIX = "{intentlog}:"
 TTL_SECONDS = {
     "queue": 7 * 86_400,
     "queued-bytes": 7 * 86_400,
+    "takes": 86_400,
+    "strikes": 86_400,
     "inbox": 300,
     "tip": 300,
     "workers": 300,

@@ -1,12 +1,14 @@
 """The roots that seal an episode (ASTP §5.7)."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
 from intentlog.protocol.generic import encoding as field
-from intentlog.protocol.generic.leaf import Leaf
+from intentlog.protocol.generic.leaf import HASH_VERSION, Leaf
 from intentlog.protocol.generic.merkle import merkle_root
+from intentlog.protocol.rows import EpisodeRow, SealRow
 
 SPINE_ALGORITHM_VERSION = 3
 ORDERING_VERSION = 2
@@ -49,6 +51,25 @@ def components(
             field.uint(len(context_entries)),
             field.digest(merkle_root(sorted(context_entries)) if context_entries else None),
         ),
+    )
+
+
+def seal_row(
+    episode: EpisodeRow, spine_root: bytes, closed_at: datetime, sealed_at: datetime
+) -> SealRow:
+    parts = components(spine_root, episode.capture_posture)
+    return SealRow(
+        episode_id=episode.id,
+        spine_algorithm_version=SPINE_ALGORITHM_VERSION,
+        ordering_version=ORDERING_VERSION,
+        hash_version=HASH_VERSION,
+        **parts._asdict(),
+        episode_root_hash=episode_root(episode.id, parts),
+        capture_posture=episode.capture_posture,
+        context_entry_count=0,
+        leaf_count=episode.segment_count,
+        closed_at=closed_at,
+        sealed_at=sealed_at,
     )
 
 

@@ -92,6 +92,7 @@ class OutcomeRow(NamedTuple):
     workspace_id: int
     intent_id: UUID
     batch_id: int
+    frame_offset: int
     operation: str
     principal: str
     fingerprint: bytes

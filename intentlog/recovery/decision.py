@@ -5,7 +5,7 @@ from enum import StrEnum
 from intentlog.protocol.lifecycle import Phase
 
 # A pack that has taken this many recovering processes down with it is not tried again.
-REPLAYS_MAX = 5
+REPLAYS_MAX = 3
 
 
 class Lease(StrEnum):

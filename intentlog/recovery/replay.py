@@ -1,5 +1,6 @@
 """Finish or abandon the batches whose owners have gone silent, with the worker's own steps."""
 
+import asyncio
 from functools import partial
 
 from intentlog.coordinator import steps
@@ -14,16 +15,19 @@ from intentlog.stores.postgres import batches
 from intentlog.stores.postgres.batches import InFlight
 
 
-async def recover_batches(stores: Stores, report: Report) -> None:
+async def recover_batches(
+    stores: Stores, report: Report, alone: asyncio.Lock | None = None
+) -> None:
+    """`alone` is shared with the process's worker, which blames what it runs for any death."""
     after = 0
     while page := await batches.in_flight(stores.database, after=after, limit=500):
         for batch in page:
             with report.attempt(f"batch {batch.batch_id}"):
-                await _recover(stores, batch, report)
+                await _recover(stores, batch, report, alone or asyncio.Lock())
         after = page[-1].batch_id
 
 
-async def _recover(stores: Stores, batch: InFlight, report: Report) -> None:
+async def _recover(stores: Stores, batch: InFlight, report: Report, alone: asyncio.Lock) -> None:
     lease = Lease.HELD if batch.lease_left_seconds > 0 else Lease.EXPIRED
     pack, items = Pack.UNREAD, list[Item]()
     if action_for(batch.phase, lease, pack) is Action.READ_PACK:
@@ -37,8 +41,9 @@ async def _recover(stores: Stores, batch: InFlight, report: Report) -> None:
             left = f"{batch.lease_left_seconds:.1f} s"
             note("left", detail=f"{intents}, {batch.phase}; its owner's lease has {left} to run")
         case Action.COMMIT:
-            if report.dry_run or await _commit(stores, batch.batch_id, items):
-                note("committed", detail=f"{intents}, replayed from the pack in S3")
+            async with alone:
+                if report.dry_run or await _commit(stores, batch.batch_id, items):
+                    note("committed", detail=f"{intents}, replayed from the pack in S3")
         case Action.ABANDON:
             why = WHY_ABANDONED[pack]
             if report.dry_run or await batches.abandon(stores.database, batch.batch_id, why):

@@ -9,23 +9,26 @@ from functools import partial
 
 import structlog
 
-from intentlog.coordinator.patience import keep_at, pause
+from intentlog.coordinator.patience import pause
 from intentlog.recovery.replay import recover_batches
 from intentlog.recovery.report import Report
-from intentlog.recovery.tidy import delete_retired, scrub_packs
+from intentlog.recovery.tidy import delete_retired, delete_strays, expire_dead_letters, scrub_packs
 from intentlog.stores.bundle import Stores, check_pairing
 
 log = structlog.get_logger()
 
 Chore = Callable[[Stores, Report], Awaitable[None]]
 
-REPLAYING: Sequence[Chore] = (recover_batches,)
-TIDYING: Sequence[Chore] = (scrub_packs, delete_retired)
+TIDYING: Sequence[Chore] = (expire_dead_letters, scrub_packs, delete_retired)
 
 
-async def sweep(
-    stores: Stores, *, dry_run: bool = False, chores: Sequence[Chore] = (*REPLAYING, *TIDYING)
-) -> Report:
+async def sweep(stores: Stores, *, dry_run: bool = False, full: bool = False) -> Report:
+    """Make one pass. A full one also lists the bucket, for objects that landed very late."""
+    chores = [recover_batches, *TIDYING, *([delete_strays] if full else [])]
+    return await _do(stores, chores, dry_run)
+
+
+async def _do(stores: Stores, chores: Sequence[Chore], dry_run: bool = False) -> Report:
     report = Report(dry_run)
     with report.attempt("the sweep"):
         await check_pairing(stores)
@@ -35,21 +38,21 @@ async def sweep(
 
 
 class Recovery:
-    def __init__(self, stores: Stores) -> None:
+    def __init__(self, stores: Stores, alone: asyncio.Lock) -> None:
         self._stores = stores
+        self._alone = alone
 
     async def run(self, stop: asyncio.Event) -> None:
         # Apart, so that an interrupted write never waits behind a long clean-up.
         async with asyncio.TaskGroup() as tasks:
-            for chores in (REPLAYING, TIDYING):
-                tasks.create_task(keep_at(partial(self._pass, chores, stop), stop))
+            for chores in ([partial(recover_batches, alone=self._alone)], TIDYING):
+                tasks.create_task(self._repeat(chores, stop))
 
-    async def _pass(self, chores: Sequence[Chore], stop: asyncio.Event) -> bool:
-        report = await sweep(self._stores, chores=chores)
-        for line in report.lines:
-            if line.action == "failed":
-                log.warning("recovery failed", subject=line.subject, error=line.detail)
-            elif line.action != "left":
-                log.info(f"recovery {line.action}", subject=line.subject, detail=line.detail)
-        await pause(stop, self._stores.lease_seconds / 3)
-        return True
+    async def _repeat(self, chores: Sequence[Chore], stop: asyncio.Event) -> None:
+        while not stop.is_set():
+            for line in (await _do(self._stores, chores)).lines:
+                if line.action == "failed":
+                    log.warning("recovery failed", subject=line.subject, error=line.detail)
+                elif line.action != "left":
+                    log.info(f"recovery {line.action}", subject=line.subject, detail=line.detail)
+            await pause(stop, self._stores.lease_seconds / 3)

@@ -1,11 +1,19 @@
 """Remove bytes that nothing points to: unused frames, and the objects of retired keys."""
 
+from collections.abc import AsyncIterator
+
 from intentlog.protocol.errors import CorruptData
+from intentlog.protocol.limits import DEAD_LETTER_DAYS
 from intentlog.recovery.report import Report
-from intentlog.stores.bundle import Stores
+from intentlog.stores.bundle import OUR_OTHER_KEYS, Stores
 from intentlog.stores.pack import blank_frames
-from intentlog.stores.postgres import objects
+from intentlog.stores.postgres import dead_letters, objects
 from intentlog.stores.postgres.objects import Retired, Untidy
+
+UNKNOWN_OBJECT = (
+    "Postgres has never heard of it, so it was kept. If the database was restored, "
+    "it may be the only copy of later writes"
+)
 
 _PAGE = 200
 
@@ -14,18 +22,25 @@ _PAGE = 200
 _STALE_COPY_LEASES = 3
 
 
+async def expire_dead_letters(stores: Stores, report: Report) -> None:
+    for letter in await dead_letters.expired(stores.database, limit=1000):
+        if report.dry_run or await dead_letters.discard(stores.database, letter):
+            age = f"a dead letter for {DEAD_LETTER_DAYS} days"
+            report.note("discarded", f"intent {letter.intent_id}", age)
+
+
 async def scrub_packs(stores: Stores, report: Report) -> None:
     after = 0
     while page := await objects.untidy(stores.database, after=after, limit=_PAGE):
         for pack in page:
             subject = f"batch {pack.batch_id}"
             with report.attempt(subject):
-                if report.dry_run or await _scrub(stores, pack):
+                if report.dry_run or await scrub(stores, pack):
                     report.note("scrubbed", subject, f"unused frames: {len(pack.unused_frames)}")
         after = page[-1].batch_id
 
 
-async def _scrub(stores: Stores, pack: Untidy) -> bool:
+async def scrub(stores: Stores, pack: Untidy) -> bool:
     """An object is never overwritten. Its frames go by way of a copy under a new key."""
     data = await stores.bucket.get(pack.key)
     if data is None:
@@ -34,6 +49,10 @@ async def _scrub(stores: Stores, pack: Untidy) -> bool:
             return False  # Another sweep has just replaced it.
         raise CorruptData(f"The pack {pack.key} is missing from S3. Run `intentlog check`.")
     copy = blank_frames(pack.batch_id, data, set(pack.unused_frames))
+    return await replace_pack(stores, pack, copy)
+
+
+async def replace_pack(stores: Stores, pack: Untidy, copy: bytes | None) -> bool:
     new_key = None
     if copy is not None:
         new_key = await objects.declare_key(stores.database, pack.batch_id)
@@ -50,11 +69,31 @@ async def delete_retired(stores: Stores, report: Report) -> None:
     while page := await objects.due_for_deletion(stores.database, after=after, limit=_PAGE):
         for retired in page:
             with report.attempt(f"object {retired.key}"):
-                await _delete(stores, retired, report)
+                await delete_object(stores, retired, report)
         after = page[-1].key
 
 
-async def _delete(stores: Stores, retired: Retired, report: Report) -> None:
+async def delete_strays(stores: Stores, report: Report) -> None:
+    async for key, retired in strays(stores):
+        with report.attempt(f"object {key}"):
+            if retired:
+                await delete_object(stores, retired, report)
+            else:
+                report.note("unknown", f"object {key}", UNKNOWN_OBJECT)
+
+
+async def strays(stores: Stores) -> AsyncIterator[tuple[str, Retired | None]]:
+    """List the bucket for keys that are retired, or that Postgres has never heard of (None)."""
+    after = ""
+    while keys := await stores.bucket.keys(after=after):
+        # A key is registered before its PUT, so one that was listed first cannot be too new.
+        for key, retired in await objects.unwanted(stores.database, keys):
+            if key not in OUR_OTHER_KEYS:
+                yield key, retired
+        after = keys[-1]
+
+
+async def delete_object(stores: Stores, retired: Retired, report: Report) -> None:
     if retired.live_key and not await stores.bucket.exists(retired.live_key):
         live = await objects.live_keys(stores.database, [retired.batch_id])
         if live.get(retired.batch_id) != retired.live_key:

@@ -12,6 +12,8 @@ from intentlog.stores.redis import Queue
 from intentlog.stores.s3 import Bucket
 
 MARKER_KEY = "intentlog-database"
+PROBE_KEY = "intentlog-doctor"
+OUR_OTHER_KEYS = (MARKER_KEY, PROBE_KEY)  # All other keys are packs.
 
 
 @dataclass(frozen=True)

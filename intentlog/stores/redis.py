@@ -7,7 +7,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 from uuid import UUID
 
 import msgspec
@@ -16,93 +16,21 @@ from redis.exceptions import RedisError
 
 from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.protocol.limits import BATCH_BYTES_MAX
-from intentlog.protocol.queue import PARTITIONS, TTL_SECONDS, Entry, partition_keys, redis_key
+from intentlog.protocol.queue import PARTITIONS, Entry, partition_keys, redis_key
 from intentlog.protocol.views import Backlog
 from intentlog.protocol.wire import Answer
-
-_INBOX_PUSHES_MAX = 4096  # A client that misses an answer asks again.
-
-# A partition is always read from its head, and reading removes nothing. Two readers may then
-# repeat each other's work but can never reorder it, which a consumer group cannot promise.
-_TAKE = """#!lua flags=no-writes
-local room, bytes_room, taken = tonumber(ARGV[1]), tonumber(ARGV[2]), {}
-for k = 1, #KEYS, 2 do
-  -- One entry at a time if the partition holds more bytes than there is room for.
-  local all_fit = (tonumber(redis.call('GET', KEYS[k + 1])) or 0) <= bytes_room
-  local from = '-'
-  while room > 0 and bytes_room > 0 do
-    local wanted = all_fit and room or 1
-    local entries = redis.call('XRANGE', KEYS[k], from, '+', 'COUNT', wanted)
-    for _, entry in ipairs(entries) do
-      local named = {token = '', intent = '', content = '', reply = ''}
-      for i = 1, #entry[2], 2 do named[entry[2][i]] = entry[2][i + 1] end
-      taken[#taken + 1] =
-        {(k - 1) / 2, entry[1], named.token, named.intent, named.content, named.reply}
-      room, bytes_room = room - 1, bytes_room - #named.intent - #named.content
-      from = '(' .. entry[1]
-    end
-    if #entries < wanted then break end
-  end
-end
-return taken
-"""
-
-# This must run when Redis is full, since it is what makes room.
-_SETTLE = f"""#!lua flags=allow-oom
-local tips, inboxes = tonumber(ARGV[1]), tonumber(ARGV[2])
-local function segment_count(tip) return tonumber(string.match(tip or '', '^%d+')) or -1 end
-for k = 1, tips do
-  if segment_count(ARGV[k + 2]) >= segment_count(redis.call('GET', KEYS[k])) then
-    redis.call('SET', KEYS[k], ARGV[k + 2], 'EX', {TTL_SECONDS["tip"]})
-  end
-end
-for k = tips + 1, tips + inboxes do
-  redis.call('RPUSH', KEYS[k], ARGV[k + 2])
-  redis.call('LTRIM', KEYS[k], -{_INBOX_PUSHES_MAX}, -1)
-  redis.call('EXPIRE', KEYS[k], {TTL_SECONDS["inbox"]})
-end
-for k = tips + inboxes + 1, #KEYS, 2 do
-  local ids = cjson.decode(ARGV[k + 2])
-  local freed = math.floor(ARGV[k + 3] * redis.call('XDEL', KEYS[k], unpack(ids)) / #ids)
-  local left = (tonumber(redis.call('GET', KEYS[k + 1])) or 0) - freed
-  if redis.call('XLEN', KEYS[k]) == 0 then
-    redis.call('DEL', KEYS[k + 1])
-  else
-    redis.call('SET', KEYS[k + 1], math.max(left, 0), 'EX', {TTL_SECONDS["queued-bytes"]})
-  end
-end
-"""
-
-# Leases run on Redis's clock, so workers need not agree on the time. One that ends further off
-# than any lease can was set before that clock stepped back.
-_RENEW_LEASE = f"""#!lua flags=allow-oom
-local time = redis.call('TIME')
-local now = time[1] + time[2] / 1e6
-if ARGV[1] then redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1]) end
-redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
-redis.call('ZREMRANGEBYSCORE', KEYS[1], now + 3601, '+inf')
-redis.call('EXPIRE', KEYS[1], {TTL_SECONDS["workers"]})
-return redis.call('ZRANGE', KEYS[1], 0, -1)
-"""
-
-# An entry's id starts with the time at which it was added.
-_BACKLOG = """#!lua flags=no-writes
-local time = redis.call('TIME')
-local count, oldest_ms = 0, 0
-for _, key in ipairs(KEYS) do
-  count = count + redis.call('XLEN', key)
-  for _, head in ipairs(redis.call('XRANGE', key, '-', '+', 'COUNT', 1)) do
-    oldest_ms = math.max(oldest_ms, time[1] * 1000 + time[2] / 1000 - string.match(head[1], '%d+'))
-  end
-end
-return {count, oldest_ms}
-"""
+from intentlog.stores import redis_scripts as scripts
 
 
 class Queued(NamedTuple):
     partition: int
     entry_id: bytes
     entry: Entry
+
+
+class Taken(NamedTuple):
+    entries: list[Queued]
+    takes: int  # Above 1 if a worker took one of these heads before, and never answered it.
 
 
 class Tip(NamedTuple):
@@ -120,10 +48,12 @@ class Queue:
     def __init__(self, redis: Redis, timeout_seconds: float) -> None:
         self._redis = redis
         self._timeout_seconds = timeout_seconds
-        self._take = redis.register_script(_TAKE)
-        self._settle = redis.register_script(_SETTLE)
-        self._renew_lease = redis.register_script(_RENEW_LEASE)
-        self._backlog = redis.register_script(_BACKLOG)
+        self._take = redis.register_script(scripts.TAKE)
+        self._strike = redis.register_script(scripts.STRIKE)
+        self._settle = redis.register_script(scripts.SETTLE)
+        self._renew_lease = redis.register_script(scripts.RENEW_LEASE)
+        self._peek = redis.register_script(scripts.PEEK)
+        self._backlog = redis.register_script(scripts.BACKLOG)
 
     @classmethod
     @asynccontextmanager
@@ -137,12 +67,22 @@ class Queue:
         finally:
             await pool.disconnect()
 
-    async def take(self, partitions: Sequence[int], count_max: int) -> list[Queued]:
+    async def take(self, partitions: Sequence[int], count_max: int) -> Taken:
         """Read one batch from the heads of `partitions`, in the order given."""
-        keys = [key for partition in partitions for key in partition_keys(partition)]
+        keys = [key for p in partitions for key in (*partition_keys(p), redis_key("takes", p))]
         async with self._call():
-            taken = await self._take(keys, [count_max, BATCH_BYTES_MAX])
-        return [Queued(partitions[row[0]], row[1], Entry._make(row[2:])) for row in taken]
+            takes, rows = await self._take(keys, [count_max, BATCH_BYTES_MAX])
+        return Taken([Queued(partitions[r[0]], r[1], Entry._make(r[2:])) for r in rows], takes)
+
+    async def strike(self, queued: Queued, takes: int) -> int:
+        """Count an attempt at one entry by itself, and note that it was taken `takes` times."""
+        keys = [redis_key("takes", queued.partition), _strikes_key(queued)]
+        async with self._call():
+            return int(await self._strike(keys, [queued.entry_id, takes]))
+
+    async def forgive(self, queued: Queued) -> None:
+        async with self._call():
+            await self._redis.delete(_strikes_key(queued))
 
     async def wait(self, partitions: Sequence[int], seconds: float) -> None:
         """Return once one of `partitions` has an entry, or after `seconds`."""
@@ -185,6 +125,39 @@ class Queue:
             count, oldest_ms = await self._backlog(keys)
         return Backlog(count, oldest_ms / 1000 if count else None)
 
+    async def peek(self, partition: int) -> AsyncIterator[tuple[float, bytes]]:
+        """Yield the age and the intent of each entry, oldest first, and leave it where it is."""
+        start = b"-"
+        while True:
+            async with self._call():
+                page = await self._peek([redis_key("queue", partition)], [start])
+            for _, age_ms, intent in page:
+                yield age_ms / 1000, intent
+            if not page:
+                return
+            start = b"(" + page[-1][0]
+
+    async def tips(self) -> AsyncIterator[tuple[str, bytes]]:
+        """Yield every tip as it is stored, after the episode that its key names."""
+        cursor, prefix = 0, redis_key("tip", "")
+        while True:
+            async with self._call():
+                cursor, keys = await self._redis.scan(cursor, f"{prefix}*", 500)
+                values = await self._redis.mget(keys) if keys else []
+            for key, value in zip(keys, values, strict=True):
+                if isinstance(key, bytes) and isinstance(value, bytes):
+                    yield key.decode(errors="replace").removeprefix(prefix), value
+            if cursor == 0:
+                return
+
+    async def forget_tip(self, episode: str) -> None:
+        async with self._call():
+            await self._redis.delete(redis_key("tip", episode))
+
+    async def server_info(self) -> dict[str, Any]:
+        async with self._call():
+            return dict(await self._redis.info())
+
     async def _living(self, *renewal: str | float) -> list[str]:
         async with self._call():
             living = await self._renew_lease([redis_key("workers")], renewal)
@@ -200,3 +173,7 @@ class Queue:
                 f"Redis failed a call ({type(error).__name__}). Committed writes are safe. "
                 "Check the server (7.0 or newer) and INTENTLOG_REDIS_URL."
             ) from error
+
+
+def _strikes_key(queued: Queued) -> str:
+    return redis_key("strikes", f"{queued.partition}:{queued.entry_id.decode()}")

@@ -106,6 +106,24 @@ class Bucket:
                 return found
             position = {"ContinuationToken": page["NextContinuationToken"]}
 
+    async def versioning(self) -> str | None:
+        """Return `Enabled` or `Suspended`, or None if the bucket was never versioned."""
+        async with self._call("GetBucketVersioning"):
+            status: str | None = (await self._client.get_bucket_versioning(Bucket=self._name)).get(
+                "Status"
+            )
+            return status
+
+    async def object_lock(self) -> dict[str, Any]:
+        async with self._call("GetObjectLockConfiguration"):
+            try:
+                found = await self._client.get_object_lock_configuration(Bucket=self._name)
+            except ClientError as error:
+                if _code(error) in ("ObjectLockConfigurationNotFoundError", "NotImplemented"):
+                    return {}
+                raise
+            return dict(found.get("ObjectLockConfiguration", {}))
+
     async def _versions(self, key: str) -> list[str]:
         full_key = self._prefix + key
         async with self._call("LIST"):
@@ -124,7 +142,7 @@ class Bucket:
         except (ClientError, BotoCoreError, aiohttp.ClientError, OSError) as error:
             cause = _code(error) if isinstance(error, ClientError) else type(error).__name__
             raise Unavailable(
-                f"S3 failed a {verb} under {self.url} ({cause}). Committed writes are safe. "
+                f"S3 failed a call ({verb}) under {self.url}: {cause}. Committed writes are safe. "
                 "Check the bucket, INTENTLOG_S3_URL and the AWS_* settings."
             ) from error
 

@@ -10,7 +10,9 @@ from pathlib import Path
 from intentlog.protocol.errors import BadSetup
 from intentlog.stores.index.contract import Index, IndexInUse, Match, Place, Point
 
-__all__ = ["Index", "IndexInUse", "Match", "Place", "Point", "open_index"]
+__all__ = ["SERVER_VERSION_MIN", "Index", "IndexInUse", "Match", "Place", "Point", "open_index"]
+
+SERVER_VERSION_MIN = (1, 19)  # For counting a word's rarity within one workspace.
 
 
 async def open_index(

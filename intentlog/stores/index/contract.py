@@ -52,6 +52,9 @@ class Index(Protocol):
     write to do so, it would hide a wipe.
     """
 
+    async def version(self) -> tuple[int, int] | None:
+        """Return a server's major and minor version. The embedded engine gives None."""
+
     async def create(self, collection: str, dimensions: int | None) -> None:
         """Make sure that the collection and its payload indexes exist. `None` means sparse.
 

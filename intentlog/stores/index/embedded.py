@@ -48,6 +48,9 @@ class EmbeddedIndex:
             raise
         return index
 
+    async def version(self) -> tuple[int, int] | None:
+        return None
+
     async def create(self, collection: str, dimensions: int | None) -> None:
         layout.check_name(collection)
         await self._run(lambda: self._folder.create(collection, dimensions))

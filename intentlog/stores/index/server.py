@@ -46,6 +46,11 @@ class ServerIndex:
         self._client = client
         self._deadline_seconds = deadline_seconds
 
+    async def version(self) -> tuple[int, int] | None:
+        async with self._calling("answer", None):
+            major, minor = (await self._client.info()).version.split(".")[:2]
+            return int(major), int(minor)
+
     async def create(self, collection: str, dimensions: int | None) -> None:
         async with self._calling("create", collection):
             if not await self._client.collection_exists(collection):
@@ -159,15 +164,17 @@ class ServerIndex:
                 raise
 
     @asynccontextmanager
-    async def _calling(self, action: str, collection: str) -> AsyncIterator[None]:
-        layout.check_name(collection)
+    async def _calling(self, action: str, collection: str | None) -> AsyncIterator[None]:
+        if collection is not None:
+            layout.check_name(collection)
+            action += f" collection {collection}"
         try:
             async with asyncio.timeout(self._deadline_seconds):
                 yield
         except Exception as error:  # The client's errors have no common base.
             reason, advice = _diagnose(error)
             raise Unavailable(
-                f"Qdrant could not {action} collection {collection}: {reason}. "
+                f"Qdrant could not {action}: {reason}. "
                 f"The record is safe, and the call can be repeated. {advice}"
             ) from error
 

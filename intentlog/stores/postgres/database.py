@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 else:
     Connection = Pool = Any
 
+# The other two time-outs miss a client that is paused in the middle of a statement's messages.
+TRANSACTION_TIMEOUT_SINCE = 17
+
 _CONNECTIONS = 12
 
 # Bad data, a broken constraint, a value over a limit: the same statement would fail again.
@@ -35,7 +38,9 @@ class Database:
         async def keep_as_is(_: object) -> None:
             """The default reset costs a round trip, to undo things that we never do."""
 
-        pool = await asyncpg.create_pool(url, min_size=0, max_size=_CONNECTIONS, reset=keep_as_is)
+        pool = await asyncpg.create_pool(
+            url, min_size=0, max_size=_CONNECTIONS, connect=_connect, reset=keep_as_is
+        )
         try:
             yield cls(pool, timeout_seconds)
         finally:
@@ -53,12 +58,18 @@ class Database:
         limit_ms = round(seconds * 1000)
         async with self._connection(seconds) as connection:
             # The server enforces the deadline too, so that a paused process loses its locks.
-            # A plan cached while a table was nearly empty would go on scanning it as it grows.
+            settings: dict[str, object] = {
+                "statement_timeout": limit_ms,
+                "idle_in_transaction_session_timeout": limit_ms // 2,
+                # A plan cached while a table was nearly empty would go on scanning it as it grows.
+                "enable_seqscan": "off",
+                "jit": "off",
+            }
+            if connection.get_server_version().major >= TRANSACTION_TIMEOUT_SINCE:
+                settings["transaction_timeout"] = limit_ms
             await connection.execute(
                 "BEGIN ISOLATION LEVEL READ COMMITTED;"
-                f"SET LOCAL statement_timeout = {limit_ms};"
-                f"SET LOCAL idle_in_transaction_session_timeout = {limit_ms // 2};"
-                "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+                + ";".join(f"SET LOCAL {name} = {value}" for name, value in settings.items())
             )
             yield connection
             await connection.execute("COMMIT" if commit else "ROLLBACK")
@@ -99,6 +110,23 @@ class Database:
             return await self._pool.acquire()
         except ValueError:
             raise BadSetup("INTENTLOG_POSTGRES_URL is not a valid Postgres URL.") from None
+
+
+async def _connect(*args: Any, **options: Any) -> Any:
+    """Connect, and keep prepared statements unless a pooler would mix them up.
+
+    A pooler gives itself away by announcing a process id that is not the server's.
+    """
+    connection = await asyncpg.connect(*args, **options, statement_cache_size=0)
+    try:
+        pooled = connection.get_server_pid() != await connection.fetchval("SELECT pg_backend_pid()")
+    except BaseException:
+        connection.terminate()
+        raise
+    if pooled:
+        return connection
+    await connection.close()
+    return await asyncpg.connect(*args, **options)
 
 
 def _hang_up(connection: Connection) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from intentlog.protocol.rows import SegmentRow
-from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.database import Connection, Database
 from intentlog.stores.postgres.tables import columns
 
 _STUCK_RETRY_SECONDS = 60
@@ -71,7 +71,7 @@ async def searchable_segments(database: Database, batch_id: int) -> list[tuple[i
         """,
         batch_id,
     )
-    return [(row[0], SegmentRow(*row[1:])) for row in rows]
+    return [(row[0], SegmentRow(*row[1:])) for row in rows if row[0] is not None]
 
 
 async def complete(
@@ -139,24 +139,28 @@ async def rewind(database: Database, index: IndexRow, mark: int) -> bool:
             index.generation,
         ):
             return True  # Someone else has done it.
-        if await tx.fetch(
-            """
-            UPDATE intentlog.batches
-            SET phase = 'coordinated', completed_at = NULL, index_mark = NULL,
-                lease_expires_at = '-infinity'
-            WHERE id = ANY(ARRAY(SELECT id FROM intentlog.batches WHERE index_mark > $1 LIMIT $2))
-            RETURNING id
-            """,
-            mark,
-            _REOPEN_AT_ONCE,
-        ):
+        if await reopen(tx, mark, _REOPEN_AT_ONCE):
             return False
         await tx.execute(
             """
-            UPDATE intentlog.indexes SET mark = $2, generation = generation + 1
-            WHERE collection = $1
+            UPDATE intentlog.indexes SET mark = least(mark, $1), generation = generation + 1
+            WHERE state <> 'retired'  -- One that is being built follows the same marks.
             """,
-            index.collection,
             mark,
         )
     return True
+
+
+async def reopen(tx: Connection, after_mark: int, limit: int | None) -> int:
+    rows = await tx.fetch(
+        """
+        UPDATE intentlog.batches
+        SET phase = 'coordinated', completed_at = NULL, index_mark = NULL,
+            lease_expires_at = '-infinity'
+        WHERE id = ANY(ARRAY(SELECT id FROM intentlog.batches WHERE index_mark > $1 LIMIT $2))
+        RETURNING id
+        """,
+        after_mark,
+        limit,
+    )
+    return len(rows)

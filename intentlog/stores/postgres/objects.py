@@ -1,7 +1,7 @@
 """The register of S3 keys, which decides what is live and what may be deleted."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from intentlog.stores.postgres.database import Database
@@ -21,6 +21,7 @@ class Retired(NamedTuple):
     key: str
     batch_id: int
     live_key: str | None
+    scheduled: bool = True  # Whether an ordinary sweep will still visit it.
 
 
 async def live_keys(database: Database, batch_ids: Collection[int]) -> dict[int, str]:
@@ -126,6 +127,41 @@ async def due_for_deletion(database: Database, *, after: str, limit: int) -> lis
         limit,
     )
     return [Retired(*row) for row in rows]
+
+
+async def unwanted(database: Database, keys: Sequence[str]) -> list[tuple[str, Retired | None]]:
+    """Return those of `keys` that are retired or unknown, with None for an unknown one."""
+    rows = await database.fetch(
+        """
+        SELECT listed, o.batch_id,
+               (SELECT key FROM intentlog.objects WHERE batch_id = o.batch_id AND state = 'live'),
+               o.delete_at IS NOT NULL
+        FROM unnest($1::text[]) listed LEFT JOIN intentlog.objects o ON o.key = listed
+        WHERE o.state IS NULL OR o.state = 'retired'
+        """,
+        keys,
+    )
+    return [(row[0], Retired(*row) if row[1] else None) for row in rows]
+
+
+async def retired_keys(database: Database, batch_id: int) -> list[str]:
+    """Return the keys that a batch once had, newest first."""
+    rows = await database.fetch(
+        """
+        SELECT key FROM intentlog.objects
+        WHERE key >= $1 || '/' AND key < $1 || '0' AND state = 'retired' ORDER BY declared_at DESC
+        """,
+        str(batch_id),  # A batch's keys all start with its id and a slash, which sorts before 0.
+    )
+    return [row[0] for row in rows]
+
+
+async def mark_unused(database: Database, batch_id: int, frame_offset: int) -> None:
+    await database.fetch(
+        "UPDATE intentlog.batches SET unused_frames = unused_frames || $2::int WHERE id = $1",
+        batch_id,
+        frame_offset,
+    )
 
 
 async def mark_deleted(database: Database, key: str) -> None:

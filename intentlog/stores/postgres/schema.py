@@ -57,3 +57,25 @@ async def database_id(database: Database) -> UUID:
     [row] = await database.fetch("SELECT database_id FROM intentlog.deployment")
     found: UUID = row[0]
     return found
+
+
+async def pending(database: Database) -> list[str]:
+    done = {row[0] for row in await database.fetch("SELECT version FROM intentlog.migrations")}
+    return [migration.name for migration in migrations() if migration.version not in done]
+
+
+async def server_settings(database: Database) -> dict[str, str]:
+    return {row[0]: row[1] for row in await database.fetch("SELECT name, setting FROM pg_settings")}
+
+
+async def tables_denied(database: Database) -> list[str]:
+    """Return those of our tables that this role may not both read and change."""
+    rows = await database.fetch(
+        """
+        SELECT DISTINCT relname
+        FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) needed
+        WHERE relnamespace = 'intentlog'::regnamespace AND relkind = 'r'
+          AND NOT has_table_privilege(oid, needed) ORDER BY 1
+        """
+    )
+    return [row[0] for row in rows]

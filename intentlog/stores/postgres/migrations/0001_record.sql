@@ -45,6 +45,7 @@ CREATE TABLE intentlog.batches (
 ALTER TABLE intentlog.batches ALTER intent_ids SET STORAGE EXTERNAL;  -- Random ids do not compress.
 CREATE INDEX batches_in_flight ON intentlog.batches (id) WHERE phase IN ('declared', 'committed');
 CREATE INDEX batches_to_index ON intentlog.batches (id) WHERE phase = 'coordinated';
+CREATE INDEX batches_abandoned ON intentlog.batches (id) WHERE phase = 'abandoned';
 CREATE INDEX batches_to_scrub ON intentlog.batches (id) WHERE unused_frames <> '{}';
 CREATE INDEX batches_by_mark ON intentlog.batches (index_mark) WHERE index_mark IS NOT NULL;
 
@@ -97,6 +98,7 @@ CREATE TABLE intentlog.outcomes (
     workspace_id   integer NOT NULL,
     intent_id      uuid NOT NULL,
     batch_id       bigint NOT NULL,
+    frame_offset   integer NOT NULL,
     operation      text NOT NULL,
     principal      text NOT NULL,
     fingerprint    bytea NOT NULL,
@@ -106,7 +108,7 @@ CREATE TABLE intentlog.outcomes (
     code           text,
     rule           text,
     message        text,
-    PRIMARY KEY (scope_id, workspace_id, intent_id),
+    PRIMARY KEY (scope_id, intent_id, workspace_id),
     CHECK ((code IS NULL) = (node_id IS NOT NULL))
 );
 

@@ -1,0 +1,137 @@
+"""`intentlog intents`: where intents are, and what became of one."""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+from uuid import UUID
+
+import typer
+
+from intentlog.cli.output import age, print_json, print_table, say
+from intentlog.cli.running import AsJson, DryRun, need_server, with_stores
+from intentlog.protocol.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from intentlog.stores.bundle import Stores
+
+app = typer.Typer()
+
+IntentId = Annotated[UUID, typer.Argument(metavar="INTENT", help="An intent's id.")]
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+@app.callback(invoke_without_command=True)
+def list_(
+    context: typer.Context,
+    phase: Annotated[
+        str | None,
+        typer.Option(help="queued, declared, committed, coordinated, complete or abandoned."),
+    ] = None,
+    dead: Annotated[bool, typer.Option("--dead", help="Dead letters.")] = False,
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 30s, 5m or 2h.")] = "0",
+    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
+    json: AsJson = False,
+) -> None:
+    """List intents that are under way, show one's timeline, or deal with dead letters."""
+    need_server()
+    if context.invoked_subcommand:
+        return
+    from intentlog.recovery.intents import OPEN_PHASES, PHASES, list_intents
+
+    if phase not in (None, *PHASES):
+        raise InvalidRequest(f"--phase is one of {', '.join(PHASES)}.")
+    if not (given := re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?)([smhd]?)", older_than)):
+        raise InvalidRequest("--older-than takes an age, such as 30s, 5m, 2h or 1d.")
+    seconds = float(given[1]) * _UNITS[given[2]]
+    phases = ["dead"] if dead else [phase] if phase else OPEN_PHASES
+    found = with_stores(
+        lambda stores: list_intents(stores, phases, older_than=seconds, limit=limit)
+    )
+    if json:
+        print_json(found)
+    elif not found:
+        say("None.")
+    else:
+        print_table(
+            ("INTENT", "PHASE", "FOR", "BATCH", "EPISODE", "REASON"),
+            (
+                (
+                    x.intent_id,
+                    x.phase,
+                    age(x.age_seconds),
+                    x.batch_id or "-",
+                    x.episode_id or "-",
+                    x.reason or "",
+                )
+                for x in found
+            ),
+        )
+
+
+@app.command()
+def show(
+    intent_id: IntentId,
+    episode: Annotated[UUID | None, typer.Option(help="Its episode, which saves a scan.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Show one intent's timeline across the stores, and its outcome."""
+    from intentlog.recovery.intents import timeline
+
+    found = with_stores(lambda stores: timeline(stores, intent_id, episode))
+    if json:
+        print_json(found)
+        return
+    print_table(
+        ("TIME (UTC)", "STORE", "PHASE", "BATCH", ""),
+        (
+            (
+                f"{e.at:%Y-%m-%d %H:%M:%S.%f}"[:-3] if e.at else "now",
+                e.store,
+                e.phase,
+                e.batch_id or "-",
+                e.detail,
+            )
+            for e in found.events
+        ),
+    )
+    say()
+    for receipt in found.receipts:
+        place = "" if receipt.sequence_index is None else f" as segment {receipt.sequence_index}"
+        say(f"Committed to episode {receipt.episode_id}{place}.", "green")
+    for refusal in found.refusals:
+        say(f"Refused, {refusal.code}: {refusal.message}", "red")
+    if found.dead_letter:
+        say("Its frame is kept as a dead letter.")
+    if not found.receipts and not found.refusals:
+        say("It has no outcome yet.")
+
+
+@app.command()
+def resubmit(intent_id: IntentId, dry_run: DryRun = False) -> None:
+    """Write a dead letter anew, at the end of its episode."""
+    from intentlog.recovery import intents
+
+    async def work(stores: "Stores") -> None:
+        for letter in await intents.find_dead_letters(stores, intent_id):
+            if dry_run:
+                say(f"Intent {intent_id} would be submitted anew.")
+            else:
+                receipt = await intents.resubmit(stores, letter)
+                say(f"Committed to episode {receipt.episode_id}, as intent {receipt.intent_id}.")
+
+    with_stores(work)
+
+
+@app.command()
+def discard(intent_id: IntentId, dry_run: DryRun = False) -> None:
+    """Give up a dead letter. The next sweep removes its content."""
+    from intentlog.recovery.intents import find_dead_letters
+    from intentlog.stores.postgres import dead_letters
+
+    async def work(stores: "Stores") -> None:
+        for letter in await find_dead_letters(stores, intent_id):
+            if not dry_run:
+                await dead_letters.discard(stores.database, letter)
+        say(f"Intent {intent_id} {'would be' if dry_run else 'is'} discarded.")
+
+    with_stores(work)

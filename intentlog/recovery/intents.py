@@ -1,0 +1,160 @@
+"""Follow intents through the stores, and deal with dead letters."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from uuid import UUID, uuid5
+
+import msgspec
+from msgspec.structs import replace
+
+from intentlog.coordinator import steps
+from intentlog.coordinator.admission import submission
+from intentlog.protocol.decide import result_of
+from intentlog.protocol.errors import CorruptData, IntentlogError, InvalidRequest, NotFound, Problem
+from intentlog.protocol.lifecycle import Phase
+from intentlog.protocol.operations.base import Span
+from intentlog.protocol.queue import PARTITIONS, partition_of
+from intentlog.protocol.rows import DeadLetterRow, OutcomeRow
+from intentlog.protocol.wire import Receipt, parse_intent
+from intentlog.stores.bundle import Stores
+from intentlog.stores.content import read_live
+from intentlog.stores.pack import read_frame
+from intentlog.stores.postgres import dead_letters, history, objects
+from intentlog.stores.postgres.history import Attempt, Listed
+
+OPEN_PHASES = ("queued", Phase.DECLARED, Phase.COMMITTED, Phase.COORDINATED)
+PHASES = (*OPEN_PHASES, Phase.COMPLETE, Phase.ABANDONED, "dead")
+
+
+class Event(msgspec.Struct, frozen=True):
+    at: datetime | None
+    store: str
+    phase: str
+    batch_id: int | None
+    detail: str
+
+
+class Timeline(msgspec.Struct, frozen=True):
+    intent_id: UUID
+    events: list[Event]
+    receipts: list[Receipt]  # One in all, unless several workspaces used the same episode key.
+    refusals: list[Problem]
+    dead_letter: bool
+
+
+async def list_intents(
+    stores: Stores, phases: Sequence[str], *, older_than: float, limit: int
+) -> list[Listed]:
+    """Return up to `limit` intents, the longest in their phase first."""
+    found: list[Listed] = []
+    for phase in phases:
+        if phase == "queued":
+            for partition in range(PARTITIONS):
+                found += await _oldest_queued(stores, partition, older_than, limit)
+        elif phase == "dead":
+            found += await history.dead(stores.database, older_than, limit)
+        else:
+            found += await history.in_phase(stores.database, Phase(phase), older_than, limit)
+    return sorted(found, key=lambda listed: -listed.age_seconds)[:limit]
+
+
+async def _oldest_queued(
+    stores: Stores, partition: int, older_than: float, limit: int
+) -> list[Listed]:
+    found: list[Listed] = []
+    async for listed in _queued(stores, partition):
+        if len(found) == limit or listed.age_seconds < older_than:
+            break
+        found.append(listed)
+    return found
+
+
+async def _queued(stores: Stores, partition: int) -> AsyncIterator[Listed]:
+    async for age_seconds, data in stores.queue.peek(partition):
+        with suppress(InvalidRequest):  # A malformed entry is no intent.
+            intent = parse_intent(data, 0)
+            yield Listed(intent.intent_id(), intent.episode, "queued", max(age_seconds, 0))
+
+
+async def timeline(stores: Stores, intent_id: UUID, episode_id: UUID | None) -> Timeline:
+    # The queue first: an intent leaves it only after it has an outcome, so it cannot slip between.
+    partitions = range(PARTITIONS) if episode_id is None else [partition_of(episode_id)]
+    waiting = [
+        Event(None, "Redis", "queued", None, f"in partition {p} for {listed.age_seconds:.1f} s")
+        for p in partitions
+        async for listed in _queued(stores, p)
+        if listed.intent_id == intent_id
+    ]
+    outcomes = await history.outcomes(stores.database, intent_id, episode_id)
+    attempts = await history.attempts(stores.database, intent_id, [o.batch_id for o in outcomes])
+    if not (waiting or attempts):
+        raise NotFound(
+            f"No store knows intent {intent_id}. It was never sent, was turned away as malformed "
+            "or unauthorized, or was lost with the queue before a worker took it."
+        )
+    decided = {outcome.batch_id: outcome for outcome in outcomes}
+    events = [e for a in attempts for e in await _events(stores, a, decided.get(a.batch_id))]
+    results = list(map(result_of, outcomes))
+    return Timeline(
+        intent_id,
+        events + waiting,
+        [result for result in results if isinstance(result, Receipt)],
+        [result for result in results if isinstance(result, Problem)],
+        bool(await dead_letters.find(stores.database, intent_id)),
+    )
+
+
+async def _events(stores: Stores, attempt: Attempt, outcome: OutcomeRow | None) -> list[Event]:
+    there = attempt.key is not None and await stores.bucket.exists(attempt.key)
+    pack = f"{stores.bucket.url}/{attempt.key}" + ("" if there else " (not there now)")
+    decision = f"{outcome.operation}, by {outcome.principal}" if outcome else ""
+    indexed = attempt.completed_at != attempt.coordinated_at
+    happened = [
+        (attempt.declared_at, "Postgres", "declared", ""),
+        (attempt.stored_at, "S3", "stored", pack),
+        (
+            attempt.committed_at,
+            "Postgres",
+            "refused" if outcome and outcome.code else "committed",
+            decision,
+        ),
+        (attempt.coordinated_at, "Redis", "coordinated", attempt.reason or ""),
+        (attempt.completed_at, "Qdrant", "complete", "" if indexed else "nothing to index"),
+        (attempt.abandoned_at, "Postgres", "abandoned", attempt.reason or ""),
+    ]
+    return [
+        Event(at, store, phase, attempt.batch_id, detail)
+        for at, store, phase, detail in happened
+        if at or (phase == "stored" and there)  # Until the commit, only S3 knows of that step.
+    ]
+
+
+async def find_dead_letters(stores: Stores, intent_id: UUID) -> list[DeadLetterRow]:
+    if letters := await dead_letters.find(stores.database, intent_id):
+        return letters
+    raise NotFound(f"Intent {intent_id} is no dead letter. `intentlog intents --dead` lists those.")
+
+
+async def resubmit(stores: Stores, letter: DeadLetterRow) -> Receipt:
+    """Write a dead letter's body as a new intent, at the end of its episode, and discard it.
+
+    The old intent stays refused, as every outcome does. The new id comes from the old one, so an
+    interrupted resubmission can be run again.
+    """
+    key = (await objects.live_keys(stores.database, [letter.batch_id])).get(letter.batch_id)
+    span = Span(letter.frame_offset, letter.frame_length)
+    dead = read_frame(memoryview(await read_live(stores, letter.batch_id, key, span)))
+    if dead is None:
+        raise CorruptData(f"The frame of intent {letter.intent_id} is blank. It was discarded.")
+    intent = replace(dead.intent, id=uuid5(letter.intent_id, "resubmitted"), key=None, order=None)
+    fresh = submission(intent, letter.workspace_id, dead.principal, dead.content)
+    while (verdict := await steps.write(stores, [fresh])) is None:
+        pass
+    [result] = verdict.results
+    # A second failure leaves a dead letter of its own. After any other refusal, this one is kept.
+    if isinstance(result, Receipt) or result.code == "failed":
+        await dead_letters.discard(stores.database, letter)
+    if isinstance(result, Problem):
+        raise IntentlogError.from_problem(result)
+    return result

@@ -1,0 +1,105 @@
+"""Where intents are, and where they have been. For operators, so across all workspaces."""
+
+from datetime import datetime
+from uuid import UUID
+
+import msgspec
+
+from intentlog.protocol.lifecycle import Phase
+from intentlog.protocol.rows import NO_EPISODE, OutcomeRow
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.tables import columns
+
+_SEARCH_SECONDS = 300
+
+
+class Listed(msgspec.Struct, frozen=True):
+    intent_id: UUID
+    episode_id: UUID | None
+    phase: str
+    age_seconds: float  # In this phase.
+    batch_id: int | None = None
+    reason: str | None = None
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    """One batch that named an intent."""
+
+    batch_id: int
+    phase: str
+    reason: str | None
+    key: str | None
+    declared_at: datetime
+    stored_at: datetime | None
+    committed_at: datetime | None
+    coordinated_at: datetime | None
+    completed_at: datetime | None
+    abandoned_at: datetime | None
+
+
+async def in_phase(database: Database, phase: Phase, older_than: float, limit: int) -> list[Listed]:
+    """Return the oldest intents in an open phase, or the newest in one that only grows."""
+    since = "completed_at" if phase is Phase.COMPLETE else f"{phase}_at"
+    order = "id DESC" if phase in (Phase.COMPLETE, Phase.ABANDONED) else "id"
+    rows = await database.fetch(
+        f"""
+        SELECT intent, episode, phase, extract(epoch FROM now() - {since})::float8, id, reason
+        FROM (
+            SELECT * FROM intentlog.batches
+            WHERE phase = '{phase}' AND {since} <= now() - make_interval(secs => $1)
+            ORDER BY {order} LIMIT $2
+        ) b, unnest(intent_ids, episode_ids) AS named(intent, episode) LIMIT $2
+        """,
+        older_than,
+        limit,
+    )
+    return [Listed(*row) for row in rows]
+
+
+async def dead(database: Database, older_than: float, limit: int) -> list[Listed]:
+    rows = await database.fetch(
+        """
+        SELECT intent_id, nullif(scope_id, $3), 'dead',
+               extract(epoch FROM now() - failed_at)::float8, d.batch_id, message
+        FROM intentlog.dead_letters d
+        JOIN intentlog.outcomes USING (scope_id, workspace_id, intent_id)
+        WHERE failed_at <= now() - make_interval(secs => $1) ORDER BY failed_at LIMIT $2
+        """,
+        older_than,
+        limit,
+        NO_EPISODE,
+    )
+    return [Listed(*row) for row in rows]
+
+
+async def outcomes(
+    database: Database, intent_id: UUID, episode_id: UUID | None
+) -> list[OutcomeRow]:
+    """Without the episode, this reads the whole primary key. No write pays for a second index."""
+    sql = f"SELECT {columns(OutcomeRow)} FROM intentlog.outcomes WHERE intent_id = $1"
+    async with database.transaction(timeout_seconds=_SEARCH_SECONDS) as tx:
+        if episode_id is None:
+            rows = await tx.fetch(sql, intent_id)
+        else:
+            rows = await tx.fetch(
+                f"{sql} AND scope_id IN ($2, $3)", intent_id, episode_id, NO_EPISODE
+            )
+    return [OutcomeRow(*row) for row in rows]
+
+
+async def attempts(database: Database, intent_id: UUID, decided_in: list[int]) -> list[Attempt]:
+    """Return the batches that decided an intent, and those open or abandoned that name it."""
+    rows = await database.fetch(
+        """
+        SELECT id, phase, reason,
+               (SELECT key FROM intentlog.objects WHERE key >= b.id || '/' AND key < b.id || '0'
+                ORDER BY state = 'live' DESC, declared_at DESC LIMIT 1),
+               declared_at, stored_at, committed_at, coordinated_at, completed_at, abandoned_at
+        FROM intentlog.batches b
+        WHERE id = ANY($2) OR (phase = 'declared' OR phase = 'abandoned') AND $1 = ANY(intent_ids)
+        ORDER BY id
+        """,
+        intent_id,
+        decided_in,
+    )
+    return [Attempt(*row) for row in rows]

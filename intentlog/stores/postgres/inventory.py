@@ -1,0 +1,157 @@
+"""Everything that Postgres holds, a page at a time, for comparing with the other stores."""
+
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+from uuid import UUID
+
+from intentlog.protocol.generic.audit import AuditRecord
+from intentlog.protocol.generic.merkle import Frontier
+from intentlog.protocol.rows import (
+    NO_EPISODE,
+    EpisodeRow,
+    IntentKey,
+    OutcomeRow,
+    SealRow,
+    SegmentRow,
+)
+from intentlog.stores.postgres.commit import find_outcomes
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.tables import columns, episode_row
+
+_PAGE = 1000
+
+
+class BatchRecord(NamedTuple):
+    """What Postgres says that one committed batch holds."""
+
+    key: str | None
+    unused_frames: list[int]
+    indexed_in: str | None  # The collection that should have its points.
+    used_frames: dict[int, UUID]  # The intent at each offset that something points to.
+    segments: list[tuple[int | None, SegmentRow]]  # After its episode's workspace, if it has one.
+
+
+class Head(NamedTuple):
+    episode: EpisodeRow
+    last_sequence_index: int | None  # Read in the same snapshot, so a newer write is not in it.
+    last_delta_sequence: int | None
+    seal: SealRow | None
+
+
+async def committed_batches(database: Database) -> AsyncIterator[int]:
+    after = 0
+    while rows := await database.fetch(
+        """
+        SELECT id, committed_at IS NOT NULL FROM intentlog.batches
+        WHERE id > $1 ORDER BY id LIMIT $2
+        """,
+        after,
+        _PAGE,
+    ):
+        for after, committed in rows:
+            if committed:
+                yield after
+
+
+async def batch(database: Database, batch_id: int) -> BatchRecord:
+    [row] = await database.fetch(
+        """
+        WITH used AS (
+            SELECT DISTINCT o.frame_offset, o.intent_id
+            FROM intentlog.batches b, unnest(intent_ids, episode_ids) AS named(intent, episode),
+            LATERAL (
+                SELECT * FROM intentlog.outcomes
+                WHERE scope_id IN (named.episode, $2) AND intent_id = named.intent OFFSET 0
+            ) o
+            WHERE b.id = $1 AND o.batch_id = $1 AND o.code IS NULL
+            UNION SELECT frame_offset, intent_id FROM intentlog.dead_letters WHERE batch_id = $1
+            UNION SELECT frame_offset, intent_id FROM intentlog.segments WHERE batch_id = $1
+        )
+        SELECT (SELECT key FROM intentlog.objects WHERE batch_id = $1 AND state = 'live'),
+               unused_frames,
+               (SELECT collection FROM intentlog.indexes
+                WHERE state = 'active' AND phase = 'complete'),
+               ARRAY(SELECT (frame_offset, intent_id) FROM used)
+        FROM intentlog.batches WHERE id = $1
+        """,
+        batch_id,
+        NO_EPISODE,
+    )
+    segments = await database.fetch(
+        f"""
+        SELECT (SELECT workspace_id FROM intentlog.episodes WHERE id = episode_id),
+               {columns(SegmentRow)}
+        FROM intentlog.segments WHERE batch_id = $1
+        """,
+        batch_id,
+    )
+    placed = [(segment[0], SegmentRow(*segment[1:])) for segment in segments]
+    return BatchRecord(row[0], row[1], row[2], dict(row[3]), placed)
+
+
+async def outcome(database: Database, key: IntentKey) -> OutcomeRow | None:
+    async with database.transaction() as tx:
+        return (await find_outcomes(tx, [key])).get(key)
+
+
+async def episode_ids(database: Database) -> AsyncIterator[UUID]:
+    after = NO_EPISODE
+    while rows := await database.fetch(
+        "SELECT id FROM intentlog.episodes WHERE id > $1 ORDER BY id LIMIT $2", after, _PAGE
+    ):
+        for (after,) in rows:
+            yield after
+
+
+async def head(database: Database, episode_id: UUID) -> Head | None:
+    for row in await database.fetch(
+        f"""
+        SELECT {columns(EpisodeRow, "e")},
+               (SELECT max(sequence_index) FROM intentlog.segments WHERE episode_id = e.id) AS last,
+               (SELECT max(delta_sequence) FROM intentlog.audit_records
+                WHERE chain_key = e.id::text) AS last_audit,
+               (SELECT ({columns(SealRow)}) FROM intentlog.seals WHERE episode_id = e.id) AS seal
+        FROM intentlog.episodes e WHERE id = $1
+        """,
+        episode_id,
+    ):
+        seal = SealRow(*row["seal"]) if row["seal"] else None
+        return Head(episode_row(row), row["last"], row["last_audit"], seal)
+    return None
+
+
+async def audit_chain(
+    database: Database, episode_id: UUID, through: int
+) -> AsyncIterator[AuditRecord]:
+    after = -1 << 63
+    while rows := await database.fetch(
+        f"""
+        SELECT {columns(AuditRecord)} FROM intentlog.audit_records
+        WHERE chain_key = $1 AND delta_sequence > $2 AND delta_sequence <= $3
+        ORDER BY delta_sequence LIMIT $4
+        """,
+        str(episode_id),
+        after,
+        through,
+        _PAGE,
+    ):
+        for row in rows:
+            yield AuditRecord(*row)
+        after = rows[-1]["delta_sequence"]
+
+
+async def mend_head(database: Database, episode: EpisodeRow, frontier: Frontier) -> bool:
+    """Replace what a head derives from its nodes, unless the episode has moved on."""
+    return bool(
+        await database.fetch(
+            """
+            UPDATE intentlog.episodes
+            SET frontier = $3, spine_root = $4, seal_alarm = NULL, seal_lease_expires_at = NULL
+            WHERE id = $1 AND audit_head = $2 RETURNING id
+            """,
+            episode.id,
+            episode.audit_head,
+            frontier.pack(),
+            frontier.root(),
+        )
+    )

@@ -1,0 +1,107 @@
+"""The service's Lua scripts. `redis.Queue` has one method for each, which builds its arguments."""
+
+from intentlog.protocol.queue import TTL_SECONDS
+
+_INBOX_PUSHES_MAX = 4096  # A client that misses an answer asks again.
+
+# A partition is always read from its head, and reading removes nothing. Two readers may then
+# repeat each other's work but can never reorder it, which a consumer group cannot promise.
+# It also counts how many times running each partition's head has been the same entry.
+TAKE = f"""#!lua flags=allow-oom
+local room, bytes_room, taken, most_takes = tonumber(ARGV[1]), tonumber(ARGV[2]), {{}}, 0
+for k = 1, #KEYS, 3 do
+  -- One entry at a time if the partition holds more bytes than there is room for.
+  local all_fit = (tonumber(redis.call('GET', KEYS[k + 1])) or 0) <= bytes_room
+  local from, head = '-', #taken + 1
+  while room > 0 and bytes_room > 0 do
+    local wanted = all_fit and room or 1
+    local entries = redis.call('XRANGE', KEYS[k], from, '+', 'COUNT', wanted)
+    for _, entry in ipairs(entries) do
+      local named = {{token = '', intent = '', content = '', reply = ''}}
+      for i = 1, #entry[2], 2 do named[entry[2][i]] = entry[2][i + 1] end
+      taken[#taken + 1] =
+        {{(k - 1) / 3, entry[1], named.token, named.intent, named.content, named.reply}}
+      room, bytes_room = room - 1, bytes_room - #named.intent - #named.content
+      from = '(' .. entry[1]
+    end
+    if #entries < wanted then break end
+  end
+  if taken[head] then
+    local id, takes = string.match(redis.call('GET', KEYS[k + 2]) or '', '(%S+) (%d+)')
+    takes = id == taken[head][2] and takes + 1 or 1
+    redis.call('SET', KEYS[k + 2], taken[head][2] .. ' ' .. takes, 'EX', {TTL_SECONDS["takes"]})
+    most_takes = math.max(most_takes, takes)
+  end
+end
+return {{most_takes, taken}}
+"""
+
+STRIKE = f"""#!lua flags=allow-oom
+redis.call('SET', KEYS[1], ARGV[1] .. ' ' .. ARGV[2], 'EX', {TTL_SECONDS["takes"]})
+local strikes = redis.call('INCR', KEYS[2])
+redis.call('EXPIRE', KEYS[2], {TTL_SECONDS["strikes"]})
+return strikes
+"""
+
+# This must run when Redis is full, since it is what makes room.
+SETTLE = f"""#!lua flags=allow-oom
+local tips, inboxes = tonumber(ARGV[1]), tonumber(ARGV[2])
+local function segment_count(tip) return tonumber(string.match(tip or '', '^%d+')) or -1 end
+for k = 1, tips do
+  if segment_count(ARGV[k + 2]) >= segment_count(redis.call('GET', KEYS[k])) then
+    redis.call('SET', KEYS[k], ARGV[k + 2], 'EX', {TTL_SECONDS["tip"]})
+  end
+end
+for k = tips + 1, tips + inboxes do
+  redis.call('RPUSH', KEYS[k], ARGV[k + 2])
+  redis.call('LTRIM', KEYS[k], -{_INBOX_PUSHES_MAX}, -1)
+  redis.call('EXPIRE', KEYS[k], {TTL_SECONDS["inbox"]})
+end
+for k = tips + inboxes + 1, #KEYS, 2 do
+  local ids = cjson.decode(ARGV[k + 2])
+  local freed = math.floor(ARGV[k + 3] * redis.call('XDEL', KEYS[k], unpack(ids)) / #ids)
+  local left = (tonumber(redis.call('GET', KEYS[k + 1])) or 0) - freed
+  if redis.call('XLEN', KEYS[k]) == 0 then
+    redis.call('DEL', KEYS[k + 1])
+  else
+    redis.call('SET', KEYS[k + 1], math.max(left, 0), 'EX', {TTL_SECONDS["queued-bytes"]})
+  end
+end
+"""
+
+# Leases run on Redis's clock, so workers need not agree on the time. One that ends further off
+# than any lease can was set before that clock stepped back.
+RENEW_LEASE = f"""#!lua flags=allow-oom
+local time = redis.call('TIME')
+local now = time[1] + time[2] / 1e6
+if ARGV[1] then redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1]) end
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
+redis.call('ZREMRANGEBYSCORE', KEYS[1], now + 3601, '+inf')
+redis.call('EXPIRE', KEYS[1], {TTL_SECONDS["workers"]})
+return redis.call('ZRANGE', KEYS[1], 0, -1)
+"""
+
+# An entry's id starts with the time at which it was added.
+BACKLOG = """#!lua flags=no-writes
+local time = redis.call('TIME')
+local count, oldest_ms = 0, 0
+for _, key in ipairs(KEYS) do
+  count = count + redis.call('XLEN', key)
+  for _, head in ipairs(redis.call('XRANGE', key, '-', '+', 'COUNT', 1)) do
+    oldest_ms = math.max(oldest_ms, time[1] * 1000 + time[2] / 1000 - string.match(head[1], '%d+'))
+  end
+end
+return {count, oldest_ms}
+"""
+
+PEEK = """#!lua flags=no-writes
+local time = redis.call('TIME')
+local page = {}
+for n, entry in ipairs(redis.call('XRANGE', KEYS[1], ARGV[1], '+', 'COUNT', 200)) do
+  page[n] = {entry[1], time[1] * 1000 + time[2] / 1000 - string.match(entry[1], '%d+'), ''}
+  for i = 1, #entry[2], 2 do
+    if entry[2][i] == 'intent' then page[n][3] = entry[2][i + 1] end
+  end
+end
+return page
+"""
