@@ -11,7 +11,7 @@ dev: $(VENV)/.server  ## A lasting local stack, with its data in .intentlog/
 	@$(BIN)/intentlog dev
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ async def test_indexers_share_the_backlog_and_complete_it(world):
         await world.new_episode(b"walrus number%d" % n, b"\xff binary walrus")
     assert await world.find("walrus") == []
     indexer = Indexer(world.stores, await world.search())
-    await indexer._intact_index()
+    await indexer.intact_index()
     assert sum(await asyncio.gather(*(indexer.run_once() for _ in range(3)))) == 6
     assert await world.phases() == ["complete"] * 6
     assert sorted(await world.find("walrus")) == [f"walrus number{n}" for n in range(6)]

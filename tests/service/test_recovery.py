@@ -21,7 +21,7 @@ async def interrupted(world, after):
     """Queue a write, and take it as far as a worker that died after this step would have."""
     episode_id = await world.new_episode()
     await world.enqueue((intent(episode_id, "append"), b"precious"))
-    [queued] = await world.stores.queue.take(range(PARTITIONS), 10)
+    [queued], _ = await world.stores.queue.take(range(PARTITIONS), 10)
     principals = await tokens.authenticate(world.stores.database, [queued.entry.token])
     batch = await steps.declare(world.stores, [admit(queued.entry, principals)])
     if after != "declare":

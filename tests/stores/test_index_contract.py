@@ -20,7 +20,15 @@ from qdrant_client import AsyncQdrantClient
 
 from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.stores.embedders import Sparse, Vector
-from intentlog.stores.index import Index, IndexInUse, Place, Point, layout, open_index
+from intentlog.stores.index import (
+    SERVER_VERSION_MIN,
+    Index,
+    IndexInUse,
+    Place,
+    Point,
+    layout,
+    open_index,
+)
 from intentlog.stores.index.embedded import EmbeddedIndex
 from intentlog.stores.index.folder import Folder
 from intentlog.stores.index.server import ServerIndex, build_client
@@ -78,6 +86,10 @@ async def index(where: dict | None, name: str) -> AsyncIterator[Index]:
 
 
 # The contract.
+
+
+async def test_a_server_says_its_version(index):
+    assert (await index.version() or SERVER_VERSION_MIN) >= SERVER_VERSION_MIN
 
 
 async def test_search_returns_the_nearest_places_best_first(index: Index, name: str):

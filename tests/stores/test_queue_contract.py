@@ -10,7 +10,7 @@ from intentlog.client.transport import Outgoing
 from intentlog.coordinator.worker import share
 from intentlog.local import free_port
 from intentlog.protocol.limits import MIB, PARTITION_ENTRIES_MAX
-from intentlog.protocol.queue import PARTITIONS, PREFIX, redis_key
+from intentlog.protocol.queue import PARTITIONS, PREFIX, TTL_SECONDS, redis_key
 from intentlog.protocol.wire import Answer
 from intentlog.stores.redis import Queue, Tip
 
@@ -18,6 +18,10 @@ from intentlog.stores.redis import Queue, Tip
 async def add(world, partition, *contents):
     entries = [Outgoing(partition, b"{}", content, str(n)) for n, content in enumerate(contents)]
     return await world.producer.send("token", entries)
+
+
+async def take(world, partitions, count):
+    return (await world.stores.queue.take(partitions, count)).entries
 
 
 def contents(taken):
@@ -28,16 +32,16 @@ async def test_entries_stay_at_the_head_until_they_are_settled(world):
     queue = world.stores.queue
     await add(world, 3, b"a", b"\0\xff", b"")
     await add(world, 5, b"d")
-    taken = await queue.take([5, 3], 3)
-    assert contents(taken) == contents(await queue.take([5, 3], 3)) == [b"d", b"a", b"\0\xff"]
+    taken = await take(world, [5, 3], 3)
+    assert contents(taken) == contents(await take(world, [5, 3], 3)) == [b"d", b"a", b"\0\xff"]
     await queue.settle([], {}, taken)
     await queue.settle([], {}, taken)
-    assert contents(await queue.take([5, 3], 3)) == [b""]
+    assert contents(await take(world, [5, 3], 3)) == [b""]
 
 
 async def test_a_batch_ends_once_it_has_its_bytes(world):
     await add(world, 0, *[b"x" * 3 * MIB] * 5, b"small")
-    assert len(await world.stores.queue.take([0], 1000)) == 3
+    assert len(await take(world, [0], 1000)) == 3
 
 
 @pytest.mark.parametrize(("size", "fits"), [(1, PARTITION_ENTRIES_MAX), (16 * MIB, 4)])
@@ -46,7 +50,7 @@ async def test_a_full_partition_pushes_back_and_drops_nothing(world, size, fits)
     assert [(a.tag, a.problem.code) for a in refused] == [(str(fits), "queue_full")]
     assert await world.queued() == fits
     assert await add(world, 1, b"elsewhere") == []
-    await world.stores.queue.settle([], {}, await world.stores.queue.take([0], 1))
+    await world.stores.queue.settle([], {}, await take(world, [0], 1))
     assert await add(world, 0, b"x") == []
 
 
@@ -68,9 +72,10 @@ async def test_every_key_has_the_prefix_and_a_lifetime(world):
     queue = world.stores.queue
     await add(world, 0, b"a", b"b")
     await queue.renew_lease("w", 5)
-    await queue.settle([Tip(uuid4(), 1, b"r")], {"me": [Answer("1")]}, await queue.take([0], 1))
+    await queue.strike((await take(world, [0], 1))[0], 1)
+    await queue.settle([Tip(uuid4(), 1, b"r")], {"me": [Answer("1")]}, await take(world, [0], 1))
     keys = await world.redis.keys()
-    assert len(keys) == 5
+    assert len(keys) == len(TTL_SECONDS)
     assert all(key.startswith(PREFIX.encode()) for key in keys)
     assert min([await world.redis.ttl(key) for key in keys]) > 0
 

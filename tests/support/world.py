@@ -15,11 +15,16 @@ from redis.asyncio import Redis
 
 from intentlog.client.queue import QueueTransport
 from intentlog.client.transport import Outgoing
+from intentlog.coordinator.entries import write_entries
 from intentlog.coordinator.indexer import Indexer
+from intentlog.coordinator.sealer import Sealer
 from intentlog.coordinator.search import Search
 from intentlog.coordinator.worker import Worker
 from intentlog.local import free_port
 from intentlog.protocol.queue import partition_of
+from intentlog.recovery.check import check
+from intentlog.recovery.status import read_status
+from intentlog.recovery.sweep import sweep
 from intentlog.service import ROLES, running
 from intentlog.settings import Settings
 from intentlog.stores.bundle import MARKER_KEY, Stores, open_stores, prepare
@@ -136,6 +141,9 @@ class World:
     async def expire_leases(self):
         await self.sql("UPDATE intentlog.batches SET lease_expires_at = now()")
         await self.sql("UPDATE intentlog.episodes SET seal_lease_expires_at = NULL")
+        await self.sql(
+            "UPDATE intentlog.objects SET declared_at = '2000-01-01' WHERE state = 'declared'"
+        )
 
     async def keys(self):
         return [key for key in await self.stores.bucket.keys() if key != MARKER_KEY]
@@ -191,3 +199,45 @@ class World:
     async def find(self, query, limit=10):
         hits = await (await self.search()).find(1, query, episode_id=None, limit=limit)
         return [hit.text for hit in hits]
+
+    async def check(self, *, repair=False):
+        """Return the kinds of what `check` finds, with a `+` after each that it repaired."""
+        result = await check(self.stores, await self.search(), repair=repair)
+        return sorted(line.kind + "+" * line.repaired for line in result.findings)
+
+    async def converge(self):
+        """Run every role until none has work, skipping the waits for leases and revisits."""
+        while True:
+            await self.expire_leases()
+            report = await sweep(self.stores)
+            assert report.finished, report
+            worked = await Worker(self.stores).run_once() + await Sealer(self.stores).run_once()
+            await self.index_all()
+            if not (worked or report.counts):
+                break
+        status = await read_status(self.stores)
+        assert [backlog.count for backlog in status.phases.values()] == [0, 0, 0, 0]
+        assert await self.check() == []
+        live = await self.sql("SELECT key FROM intentlog.objects WHERE state = 'live' ORDER BY key")
+        assert await self.keys() == [row[0] for row in live]
+
+    async def dead_letter(self, episode_id, content):
+        """Have one append fail for good, as it would if it kept killing the worker."""
+        body = intent(episode_id, "append")
+        await self.enqueue((body, content))
+        taken = await self.stores.queue.take([partition_of(episode_id)], 1)
+        await write_entries(self.stores, taken.entries, fail_because="the test says so")
+        return body["id"]
+
+    async def wipe(self):
+        """Empty the deployment, which is much faster than making a new one."""
+        index = (await self.search()).index
+        for (collection,) in await self.sql("DELETE FROM intentlog.indexes RETURNING collection"):
+            await index.drop(collection)
+        tables = (
+            "seals audit_records segments writers dead_letters outcomes episodes objects batches"
+        )
+        async with self.stores.database.transaction() as tx:
+            await tx.execute(";".join(f"DELETE FROM intentlog.{name}" for name in tables.split()))
+        await asyncio.gather(*map(self.stores.bucket.delete, await self.keys()))
+        await self.redis.flushdb()

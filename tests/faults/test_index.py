@@ -1,0 +1,141 @@
+"""The index is derived: it can be lost, set back or replaced, and is never trusted too early."""
+
+import shutil
+
+import pytest
+import structlog
+
+from intentlog import Client, Unavailable
+from intentlog.coordinator import search as search_module
+from intentlog.coordinator.indexer import Indexer
+from intentlog.coordinator.search import Search
+from intentlog.recovery.reindex import reindex
+from intentlog.stores.embedders import Sparse
+from intentlog.stores.postgres import indexing
+from tests.support.tracing import Crash
+from tests.support.world import eventually
+
+
+class Shifted:
+    """Another embedder of the very same shape, whose vectors mean nothing in the first's index."""
+
+    name, dimensions = "shifted", None
+
+    def __init__(self, keyword):
+        self.keyword = keyword
+
+    async def embed_query(self, text):
+        indices, values = await self.keyword.embed_query(text)
+        return Sparse([index ^ 1 for index in indices], values)
+
+    async def embed_passages(self, texts):
+        return [await self.embed_query(text) for text in texts]
+
+
+@pytest.fixture
+async def shifted(world, monkeypatch):
+    """The index as a process sees it that has INTENTLOG_EMBEDDER=shifted."""
+    load, name = search_module.load_embedder, search_module.embedder_name
+
+    async def load_either(setting):
+        return Shifted(await load("keyword")) if setting == "shifted" else await load(setting)
+
+    monkeypatch.setattr(search_module, "load_embedder", load_either)
+    monkeypatch.setattr(search_module, "embedder_name", lambda s: s if s == "shifted" else name(s))
+    return Search(world.stores, (await world.search()).index, "shifted")
+
+
+@pytest.fixture
+def folder(world):
+    if "INTENTLOG_QDRANT_PATH" not in world.env:
+        pytest.skip("this replaces the embedded engine's files, and the index here is a server")
+    return world.env["INTENTLOG_QDRANT_PATH"]
+
+
+async def test_an_index_wiped_under_a_running_service_fills_again(service, folder):
+    async with Client.from_env(service.env) as log:
+        episode = await log.open_episode(agent="a")
+        await episode.append("walrus", wait="complete")
+        shutil.rmtree(folder)
+
+        async def found_again():
+            refilled = await service.value(
+                "SELECT generation > 1 AND mark > 0 FROM intentlog.indexes"
+            )
+            return refilled and await log.search("walrus")
+
+        assert [hit.text for hit in await eventually(found_again)] == ["walrus"]
+
+
+async def test_an_index_restored_from_a_backup_gets_just_what_it_lacks(world, folder, tmp_path):
+    async def record(text):
+        async with world.serving(), Client.from_env(world.env) as log:
+            await (await log.open_episode(agent="a")).append(text, wait="complete")
+
+    await record("walrus old")
+    shutil.copytree(folder, tmp_path / "backup")
+    await record("walrus new")
+    shutil.rmtree(folder)
+    shutil.move(tmp_path / "backup", folder)
+
+    assert await Indexer(world.stores, await world.search()).run_once() == 1
+    assert sorted(await world.find("walrus")) == ["walrus new", "walrus old"]
+    assert await world.check() == []
+
+
+@pytest.mark.parametrize("fault", ["the write fails", "the index is wiped just after it"])
+async def test_a_batch_is_not_complete_unless_the_index_has_it(world, monkeypatch, fault):
+    await world.new_episode(b"walrus")
+    search = await world.search()
+    upsert = search.index.upsert
+
+    async def faulty(collection, points):
+        if fault == "the write fails":
+            raise Unavailable("Qdrant failed.")
+        await upsert(collection, points)
+        await search.index.drop(collection)
+        await Indexer(world.stores, search).intact_index()  # Another indexer notices first.
+
+    with monkeypatch.context() as patch:
+        patch.setattr(search.index, "upsert", faulty)
+        try:
+            await Indexer(world.stores, search).run_once()
+        except Unavailable:
+            assert fault == "the write fails"
+    assert await world.phases() == ["coordinated"]
+    await world.converge()
+    assert await world.find("walrus") == ["walrus"]
+
+
+async def test_a_changed_embedder_of_the_same_shape_is_named_and_not_mixed_in(world, shifted):
+    await world.new_episode(b"walrus old")
+    await world.index_all()
+    await world.new_episode(b"walrus new")
+    with structlog.testing.capture_logs() as logged:
+        await Indexer(world.stores, shifted).run_once()
+    assert [(line["setting"], line["index"]) for line in logged] == [("shifted", "keyword:bm25")]
+    assert len(await world.find("walrus")) == 2
+
+
+async def test_reindex_resumes_and_takes_in_what_is_written_meanwhile(world, shifted):
+    for n in range(4):
+        await world.new_episode(b"walrus %d" % n)
+        await world.index_all()
+
+    def die_halfway(done, total):
+        assert total == 4
+        if done == 2:
+            raise Crash
+
+    with pytest.raises(Crash):
+        await reindex(world.stores, shifted, die_halfway)
+    assert (await indexing.find(world.stores.database)).setting == "keyword"
+    await world.new_episode(b"walrus indexed meanwhile")
+    await world.index_all()
+    await world.new_episode(b"walrus still in the backlog")
+    assert len(await world.find("walrus")) == 5
+
+    result = await reindex(world.stores, shifted, lambda *_: None)
+    assert (result.resumed, result.batches, result.embedder) == (True, 3, "shifted")
+    await world.converge()  # By a process that still has the old setting.
+    assert len(await world.find("walrus")) == 6

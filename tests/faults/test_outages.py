@@ -1,0 +1,338 @@
+"""Faults of whole stores and whole processes, each made from outside the product."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import pytest
+import structlog
+
+from intentlog import Client, QueueFull, Unavailable, WriteFailed, verify_proof
+from intentlog.client import outbox
+from intentlog.coordinator.suspects import STRIKES_MAX, TAKES_MAX
+from intentlog.coordinator.worker import Worker
+from intentlog.local import free_port
+from intentlog.protocol.limits import MIB
+from intentlog.protocol.queue import PARTITIONS
+from intentlog.recovery.intents import timeline
+from tests.support.processes import exit_of
+from tests.support.proxy import Proxy
+from tests.support.tracing import Crash
+from tests.support.world import eventually, intent
+
+STORES = ["AWS_ENDPOINT_URL", "INTENTLOG_POSTGRES_URL", "INTENTLOG_REDIS_URL"]
+NUMBERS = [b"%d" % n for n in range(20)]
+
+
+async def submit_all(log, episode_id, contents):
+    return [await log.episode(episode_id).submit(content) for content in contents]
+
+
+async def queue_holds(world, count):
+    async def holds():
+        return await world.queued() == count
+
+    await eventually(holds)
+
+
+@pytest.mark.parametrize("mode", ["fail", "stall", "mute"])
+@pytest.mark.parametrize("store", STORES)
+async def test_an_outage_far_longer_than_any_deadline_drops_nothing(world, store, mode):
+    episode_id = await world.new_episode()
+    quick = {"INTENTLOG_STORE_TIMEOUT_SECONDS": "0.3", "INTENTLOG_LEASE_SECONDS": "0.5"}
+    async with (
+        Proxy(world.env[store]) as proxy,
+        world.serving(["worker", "recovery"], **quick, **{store: proxy.url}),
+        Client.from_env(world.env) as log,
+    ):
+        proxy.mode = mode
+        handles = await submit_all(log, episode_id, NUMBERS)
+        await asyncio.sleep(1.5)
+        assert not any(handle.done() for handle in handles)
+        proxy.mode = "pass"
+        await log.flush()
+    await world.sql("UPDATE intentlog.objects SET delete_at = now() WHERE state = 'retired'")
+    await world.converge()
+    assert await world.contents(episode_id) == NUMBERS
+
+
+async def test_work_resumes_when_redis_comes_back_empty_or_resets_connections(world):
+    episode_id = await world.new_episode()
+    async with Proxy(world.env["INTENTLOG_REDIS_URL"]) as proxy:
+        through = {"INTENTLOG_REDIS_URL": proxy.url, "INTENTLOG_QUEUE_URL": proxy.url}
+        async with (
+            world.serving(["worker"], **through),
+            Client.from_env(world.env | through) as log,
+        ):
+            for start in range(0, 20, 5):
+                await submit_all(log, episode_id, NUMBERS[start : start + 5])
+                await asyncio.sleep(0.002 * start)
+                proxy.reset()
+                await world.redis.flushdb()
+                await world.redis.script_flush()
+            await log.flush()
+            await queue_holds(world, 0)
+    assert await world.contents(episode_id) == NUMBERS
+
+
+async def test_a_full_redis_still_drains(world):
+    episode_id = await world.new_episode()
+    await world.enqueue(*((intent(episode_id, "append"), content) for content in NUMBERS))
+    await world.redis.config_set("maxmemory", 1)
+    try:
+        async with world.serving(["worker"]):
+            await queue_holds(world, 0)
+    finally:
+        await world.redis.config_set("maxmemory", 0)
+    assert await world.contents(episode_id) == NUMBERS
+
+
+async def test_a_full_queue_pushes_back_on_the_client_and_then_takes_everything(world):
+    full, other = await world.new_episode(), await world.new_episode()
+    while other.int % PARTITIONS == full.int % PARTITIONS:
+        other = await world.new_episode()
+    contents = [bytes([n]) * 8 * MIB for n in range(8)]
+    await world.enqueue(*((intent(full, "append", index=False), content) for content in contents))
+    async with Client.from_env(world.env) as log:
+        held = await log.episode(full).submit("held back")
+        await log.episode(other).submit("not held back")
+        await queue_holds(world, 9)
+        await asyncio.sleep(0.3)
+        assert await world.queued() == 9
+        async with world.serving(["worker"]):
+            assert (await held).sequence_index == 8
+
+
+async def test_a_client_that_gets_no_answers_holds_only_so_much(world, monkeypatch):
+    monkeypatch.setattr(outbox, "UNANSWERED_WRITES_MAX", 20)
+    episode_id = await world.new_episode()
+    async with Client.from_env(world.env, timeout=1) as log:
+        handles = await submit_all(log, episode_id, NUMBERS)
+        with pytest.raises(QueueFull, match="was not sent"):
+            await log.episode(episode_id).submit("one too many")
+        async with world.serving(["worker"]):
+            await handles[-1].result(30)
+    assert await world.contents(episode_id) == NUMBERS
+
+
+@pytest.mark.parametrize("signal_", [signal.SIGKILL, signal.SIGSTOP])
+async def test_a_peer_takes_over_from_a_worker_that_holds_the_episodes_lock(
+    world, processes, signal_
+):
+    episode_id = await world.new_episode()
+    env = world.env | {"INTENTLOG_STORE_TIMEOUT_SECONDS": "4"}
+    worker = processes.start("serve", "--roles", "worker", env=env)
+    blocked = "SELECT count(*) FROM pg_locks WHERE locktype = 'relation' AND NOT granted"
+    async with Client.from_env(world.env) as log:
+        await eventually(world.stores.queue.workers)
+        async with world.stores.database.transaction() as tx:
+            await tx.execute("LOCK intentlog.segments")  # The worker gets this far, locks in hand.
+            await submit_all(log, episode_id, NUMBERS[:10])
+            await eventually(lambda: world.value(blocked))
+            worker.send_signal(signal_)
+        async with world.serving(["worker", "recovery"]):
+            await log.flush()
+            worker.send_signal(signal.SIGCONT)
+            await submit_all(log, episode_id, NUMBERS[10:])
+            await log.flush()
+    if signal_ == signal.SIGSTOP:
+        worker.terminate()
+        assert await exit_of(worker) == 0
+    await world.converge()
+    assert await world.contents(episode_id) == NUMBERS
+
+
+# A worker, but one that a certain content kills outright, as a fault in a C library would.
+FRAGILE = """
+import os
+from intentlog.cli import main
+from intentlog.protocol.operations import append
+hash_content = append.sha3
+append.sha3 = lambda content: os._exit(9) if content == b"poison" else hash_content(content)
+main()
+"""
+
+
+async def test_an_entry_that_kills_each_worker_is_isolated_and_the_rest_land(world, processes):
+    episodes = [await world.new_episode() for _ in range(4)]
+    env = world.env | {"INTENTLOG_LEASE_SECONDS": "0.3"}
+    async with Client.from_env(world.env, timeout=150) as log:
+        for episode_id in episodes:
+            await submit_all(log, episode_id, NUMBERS[:2])
+        poison = await log.episode(episodes[1]).submit(b"poison")
+        rest = [(await submit_all(log, episode_id, NUMBERS[2:4]))[-1] for episode_id in episodes]
+
+        program, deaths = (sys.executable, "-c", FRAGILE), 0
+        while not all(handle.done() for handle in (poison, *rest)):
+            worker = processes.start("serve", "--roles", "worker", env=env, program=program)
+            await eventually(lambda w=worker: w.poll() or all(h.done() for h in (poison, *rest)))
+            deaths += worker.poll() == 9
+            assert deaths <= TAKES_MAX + STRIKES_MAX
+        with pytest.raises(WriteFailed, match="killed the worker"):
+            await poison
+    assert [await world.contents(episode_id) for episode_id in episodes] == [NUMBERS[:4]] * 4
+    story = await timeline(world.stores, poison.intent_id, None)
+    assert story.dead_letter
+    assert "killed the worker" in story.refusals[0].message
+
+
+async def test_an_entry_that_kills_even_its_refusal_is_dropped_with_an_answer(world, monkeypatch):
+    episode_id, put = await world.new_episode(), world.stores.bucket.put
+    await world.enqueue(*((intent(episode_id, "append"), c) for c in (b"a", b"poison", b"b")))
+
+    async def fragile(key, data):
+        if b"poison" in data:
+            raise Crash
+        await put(key, data)
+
+    monkeypatch.setattr(world.stores.bucket, "put", fragile)
+    for _ in range(TAKES_MAX + STRIKES_MAX + 1):
+        with pytest.raises(Crash):
+            await Worker(world.stores).run_once()
+    await world.converge()
+    assert await world.contents(episode_id) == [b"a", b"b"]
+    assert [a.problem.code for a in await world.producer.receive() if a.problem] == [
+        "outcome_unknown"
+    ]
+
+
+async def test_deaths_during_an_outage_do_not_count_against_an_entry(world, monkeypatch):
+    episode_id, tries = await world.new_episode(), []
+    await world.enqueue((intent(episode_id, "append"), b"innocent"))
+
+    async def down_and_then_killed(key, data):
+        tries.append(key)
+        raise Unavailable("S3 is down.") if len(tries) % 2 else Crash
+
+    with monkeypatch.context() as patch:
+        patch.setattr(world.stores.bucket, "put", down_and_then_killed)
+        for _ in range(2 * (TAKES_MAX + STRIKES_MAX)):
+            with pytest.raises(Crash):
+                await Worker(world.stores).run_once()
+    await world.converge()
+    assert await world.contents(episode_id) == [b"innocent"]
+
+
+@pytest.mark.parametrize("store", STORES)
+async def test_sigterm_ends_the_process_while_a_store_hangs(world, processes, store):
+    episode_id = await world.new_episode()
+    patient = {"INTENTLOG_STORE_TIMEOUT_SECONDS": "600", "INTENTLOG_DRAIN_SECONDS": "0.5"}
+    async with Proxy(world.env[store]) as proxy:
+        serve = processes.start("serve", env=world.env | patient | {store: proxy.url})
+        await eventually(lambda: "partitions shared out" in serve.log.read_text())
+        proxy.mode = "stall"
+        await world.enqueue((intent(episode_id, "append"), b"in hand"))
+        await asyncio.sleep(1)
+        serve.terminate()
+        assert await exit_of(serve, 60) == 0  # Long before any call's own deadline.
+        assert "role did not drain" in serve.log.read_text()
+        proxy.mode = "fail"
+    await world.converge()
+    assert await world.contents(episode_id) == [b"in hand"]
+
+
+async def test_sigterm_finishes_the_batch_in_hand_and_gives_up_the_partitions(world, processes):
+    episode_id = await world.new_episode()
+    async with Proxy(world.env["AWS_ENDPOINT_URL"]) as proxy:
+        env = world.env | {"AWS_ENDPOINT_URL": proxy.url, "INTENTLOG_LEASE_SECONDS": "600"}
+        worker = processes.start("serve", "--roles", "worker", env=env)
+        await eventually(world.stores.queue.workers)
+        proxy.mode = "stall"
+        await world.enqueue((intent(episode_id, "append"), b"in hand"))
+        await eventually(lambda: world.value("SELECT count(*) = 2 FROM intentlog.batches"))
+        worker.terminate()
+        await asyncio.sleep(0.3)
+        proxy.mode = "pass"
+        assert await exit_of(worker) == 0
+    assert await world.contents(episode_id) == [b"in hand"]
+    assert (await world.queued(), await world.stores.queue.workers()) == (0, [])
+
+
+async def test_a_role_that_dies_takes_the_process_down_and_says_so(world, processes):
+    broken = "from intentlog.coordinator.sealer import Sealer; Sealer.run_once = lambda _: 1 / 0"
+    program = (sys.executable, "-c", f"{broken}\nfrom intentlog.cli import main; main()")
+    serve = processes.start("serve", env=world.env, program=program)
+    assert await exit_of(serve) == 1
+    [line] = [line for line in serve.log.read_text().splitlines() if "role died" in line]
+    assert '"role": "sealer"' in line
+    assert "ZeroDivisionError" in line
+
+
+@pytest.mark.parametrize("step", ["0 seconds", "-1 hour"])
+async def test_a_frozen_or_backward_clock_changes_no_order(world, monkeypatch, step):
+    database = urlsplit(world.env["INTENTLOG_POSTGRES_URL"]).path[1:]
+    async with world.stores.database.transaction() as tx:
+        await tx.execute(
+            f"CREATE SEQUENCE public.t; ALTER DATABASE {database} SET search_path = public, pg_catalog"
+        )
+        for name in ("now", "clock_timestamp"):
+            await tx.execute(
+                f"""
+                CREATE FUNCTION public.{name}() RETURNS timestamptz LANGUAGE sql AS
+                $$ SELECT timestamptz '2030-01-01Z' + nextval('public.t') * interval '{step}' $$
+                """
+            )
+    ticks = iter(range(2 * 10**18, 0, -(10**12)))
+    monkeypatch.setattr(
+        outbox, "time", SimpleNamespace(monotonic=time.monotonic, time_ns=ticks.__next__)
+    )
+
+    async with world.serving(), Client.from_env(world.env) as log:
+        episode = await log.open_episode(agent="a")
+        for content in NUMBERS:
+            await episode.append(content)
+        await episode.finish()
+        assert (await episode.wait_sealed()).sealed_at.year in (2029, 2030)
+        assert verify_proof(await episode.proof()).ok
+    assert await world.contents(episode.id) == NUMBERS
+    assert await world.check() == []
+
+
+@pytest.fixture
+async def pgbouncer(world, processes):
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if program is None:
+        pytest.skip("pgbouncer is not installed")
+    url, port = urlsplit(world.env["INTENTLOG_POSTGRES_URL"]), free_port()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "users").write_text(f'"{url.username}" "{url.password}"\n')
+        (folder / "config").write_text(
+            f"[databases]\n* = host={url.hostname} port={url.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {folder / 'users'}\n"
+            "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\n"
+        )
+        as_user = ["--user", "nobody"] if os.geteuid() == 0 else []  # It refuses to run as root.
+        if as_user:
+            shutil.chown(folder, "nobody")
+        bouncer = processes.start(*as_user, folder / "config", program=(program,))
+        await eventually(lambda: "listening" in bouncer.log.read_text())
+        yield url._replace(netloc=url.netloc.replace(f":{url.port}", f":{port}")).geturl()
+
+
+async def test_pgbouncer_in_transaction_mode(world, pgbouncer):
+    async def one_episode(log):
+        episode = await log.open_episode(agent="a")
+        for content in NUMBERS:
+            await episode.append(content)
+        await episode.append("walrus", wait="complete")
+        await episode.finish()
+        assert (await episode.wait_sealed()).leaf_count == 21
+
+    with structlog.testing.capture_logs() as logged:
+        async with (
+            world.serving(INTENTLOG_POSTGRES_URL=pgbouncer),
+            Client.from_env(world.env) as log,
+        ):
+            await asyncio.gather(*(one_episode(log) for _ in range(8)))
+            assert len(await log.search("walrus")) == 8
+    assert [line for line in logged if line["log_level"] != "info"] == []
+    assert await world.check() == []
