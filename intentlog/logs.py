@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from uuid import UUID
 
 import structlog
 
@@ -11,7 +12,7 @@ def configure_logs(level: int = logging.INFO) -> None:
     if sys.stderr.isatty():
         # Rich's tracebacks would print local variables, which hold content and secrets.
         plain = structlog.dev.plain_traceback
-        renderer = [structlog.dev.ConsoleRenderer(exception_formatter=plain, repr_native_str=False)]
+        renderer = [_ids_as_text, structlog.dev.ConsoleRenderer(exception_formatter=plain)]
     else:
         renderer = [
             structlog.processors.format_exc_info,
@@ -34,3 +35,9 @@ def configure_logs(level: int = logging.INFO) -> None:
         structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processors=[strip, *renderer])
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+
+
+def _ids_as_text(
+    _: object, __: str, event: structlog.typing.EventDict
+) -> structlog.typing.EventDict:
+    return {name: str(value) if isinstance(value, UUID) else value for name, value in event.items()}

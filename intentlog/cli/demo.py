@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from intentlog.cli import transcripts
 from intentlog.cli.dev import local_settings, settings_from
-from intentlog.cli.output import counted, one_line, out, say
+from intentlog.cli.output import counted, one_line, out, say, width
 from intentlog.cli.record import print_hit, print_verification
 from intentlog.cli.setup import listen_address
 from intentlog.cli.transcripts import Message
@@ -76,7 +76,7 @@ async def run_demo(file: Path | None, query: str | None) -> None:
                 for receipt in {receipt.batch_id: receipt for receipt in receipts}.values():
                     await client.wait_complete(receipt)
 
-                query = query or (one_line(_text(last), 80) or "what happened?" if file else _QUERY)
+                query = query or (_query_from(conversation.messages) if file else _QUERY)
                 _heading(f'5. Search for "{query}"')
                 for hit in await client.search(query, limit=2):
                     print_hit(hit, _PAD)
@@ -89,7 +89,7 @@ async def _working_embedder(setting: str) -> str:
     try:
         await load_embedder(setting)
     except Unavailable:
-        _line("", "The embedding model did not download, so search will go by keywords.")
+        _line("", "The model did not download, so search goes by keywords.")
         return "keyword"
     return setting
 
@@ -113,9 +113,7 @@ async def _record(
     submitted = [await transcripts.submit_message(episode, *m) for m in enumerate(messages)]
     receipts = [await pending for pending in submitted]
     for receipt, message in list(zip(receipts, messages, strict=True))[:_MESSAGES_SHOWN]:
-        _line(
-            f"#{receipt.sequence_index} {one_line(message.role, 9)}", one_line(_text(message), 76)
-        )
+        _line(f"#{receipt.sequence_index} {one_line(message.role, 9)}", _text(message))
     if len(messages) > _MESSAGES_SHOWN:
         _line("", f"and {len(messages) - _MESSAGES_SHOWN:,} more")
     if not receipts:
@@ -134,7 +132,7 @@ async def _record(
         ("complete", "completed_at", "Qdrant has their vectors"),
     ):
         elapsed = (batch[column] or batch["completed_at"]) - batch["declared_at"]
-        _line(phase, f"{elapsed.total_seconds() * 1000:>6.0f} ms  {what}")
+        _line(phase, f"{what}, at {elapsed.total_seconds() * 1000:.0f} ms")
     return receipts
 
 
@@ -159,7 +157,7 @@ async def _crash_and_recover(
     async with stores.database.transaction(timeout_seconds=60) as tx:
         await tx.execute("SELECT FROM intentlog.episodes WHERE id = $1 FOR UPDATE", episode.id)
         pending = await transcripts.submit_message(episode, position, last)
-        _line("queued", f"#{position} {one_line(_text(last), 73)}")
+        _line("queued", f"#{position} {_text(last)}")
         _line("stored", f"{stores.bucket.url}/{await _until(stored_key)}")
         worker.kill()
         _line("kill -9", f"worker {worker.pid} died of signal {-worker.wait()}", "bold red")
@@ -222,6 +220,13 @@ def _expect(holds: bool, otherwise: str) -> None:
         raise IntentlogError(f"The demo found a bug in intentlog: {otherwise}. Please report it.")
 
 
+def _query_from(messages: list[Message]) -> str:
+    """Take the first words of the assistant's last message of some length."""
+    said = [_text(message).split() for message in messages if message.role == "assistant"]
+    words = next((w for w in reversed(said) if len(w) > 12), _text(messages[-1]).split())
+    return one_line(" ".join(words[:12]), 60) or "what happened?"
+
+
 def _text(message: Message) -> str:
     return readable(message.content, MESSAGE_MEDIA_TYPE) or ""
 
@@ -232,4 +237,4 @@ def _heading(text: str) -> None:
 
 
 def _line(label: str, text: str, style: str = "") -> None:
-    say(f"{_PAD}{label:<12} {text}", style)
+    say(f"{_PAD}{label:<12} {one_line(text, width() - 16)}", style)

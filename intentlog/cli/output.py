@@ -22,9 +22,14 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def one_line(text: str, width: int) -> str:
-    line = printable(" ".join(text[: width * 8].split()))
-    return line if len(line) <= width else f"{line[: width - 1]}…"
+def one_line(text: str, chars: int) -> str:
+    line = printable(" ".join(text[: chars * 8].split()))
+    return line if len(line) <= chars else f"{line[: chars - 1]}…"
+
+
+def width() -> int:
+    """Return how long a line of prose may be."""
+    return max(40, min(out.width, 100))
 
 
 def say(text: str = "", style: str = "") -> None:

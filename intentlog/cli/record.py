@@ -19,11 +19,13 @@ from intentlog.cli.output import (
     print_table,
     remark,
     say,
+    width,
     write_out,
 )
 from intentlog.cli.running import AsJson, with_client
 from intentlog.client import Client
 from intentlog.protocol.errors import InvalidRequest, NotComplete
+from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
 from intentlog.protocol.proof import Profile
 from intentlog.protocol.text import readable
 from intentlog.protocol.verify import Verification, verify_proof
@@ -33,6 +35,7 @@ from intentlog.protocol.wire import Receipt
 EpisodeId = Annotated[str, typer.Argument(metavar="EPISODE", help="An episode's id.")]
 
 _INDEX_WAIT_SECONDS = 60
+_EPISODES_LISTED = 100
 
 
 class Imported(msgspec.Struct):
@@ -94,7 +97,9 @@ def import_(
 
 
 def episodes(
-    limit: Annotated[int, typer.Option(min=0, help="How many at most; 0 for all.")] = 100,
+    limit: Annotated[
+        int, typer.Option(min=0, help="How many at most; 0 for all.")
+    ] = _EPISODES_LISTED,
     json: AsJson = False,
 ) -> None:
     """List the workspace's episodes, newest first."""
@@ -103,7 +108,8 @@ def episodes(
         found: list[EpisodeInfo] = []
         async for info in client.episodes():
             if len(found) == limit > 0:
-                remark(f"These are the newest {limit:,}. `--limit 0` lists them all.")
+                if limit == _EPISODES_LISTED:
+                    remark(f"These are the newest {limit:,}. `--limit 0` lists them all.")
                 break
             found.append(info)
         return found
@@ -172,10 +178,14 @@ def _print_segment(segment: Segment) -> None:
 def search(
     query: Annotated[str, typer.Argument(help="What to look for.")],
     episode: Annotated[str | None, typer.Option(help="Only in this episode.")] = None,
-    limit: Annotated[int, typer.Option(help="How many segments at most.")] = 10,
+    limit: Annotated[
+        int, typer.Option(min=1, max=HITS_MAX, help="How many segments at most.")
+    ] = 10,
     json: AsJson = False,
 ) -> None:
     """Find the segments that best match a query."""
+    if not 0 < len(query) <= QUERY_CHARS_MAX:
+        raise InvalidRequest(f"A query has 1 to {QUERY_CHARS_MAX:,} characters.")
     hits = with_client(lambda client: client.search(query, episode_id=episode, limit=limit))
     if json:
         print_json(hits)
@@ -189,7 +199,11 @@ def print_hit(hit: Hit, indent: str = "") -> None:
     where = f"{hit.episode_id} #{hit.sequence_index}"
     say(f"{indent}{hit.score:.2f}  {where}  {one_line(hit.agent, 60)}", "cyan")
     margin = f"{indent}      "
-    say(textwrap.fill(one_line(hit.text, 260), 96, initial_indent=margin, subsequent_indent=margin))
+    say(
+        textwrap.fill(
+            one_line(hit.text, 260), width(), initial_indent=margin, subsequent_indent=margin
+        )
+    )
 
 
 def proof(
@@ -221,7 +235,7 @@ def print_verification(report: Verification, indent: str = "") -> None:
     if report.recomputed:
         names = ", ".join(report.recomputed)
         first, rest = f"{indent}recomputed   ", f"{indent}{'':13}"
-        say(textwrap.fill(names, 96, initial_indent=first, subsequent_indent=rest))
+        say(textwrap.fill(names, width(), initial_indent=first, subsequent_indent=rest))
     for what in report.not_checked:
         say(f"{indent}not checked  {what}", "dim")
     for failure in report.failures:
@@ -229,7 +243,8 @@ def print_verification(report: Verification, indent: str = "") -> None:
     if not report.ok:
         say(f"{indent}NOT VERIFIED", "bold red")
     elif report.profile == "full":
-        say(f"{indent}VERIFIED     episode root {report.episode_root_hash}", "bold green")
+        say(f"{indent}episode root {report.episode_root_hash}")
+        say(f"{indent}VERIFIED", "bold green")
     else:
         say(
             f"{indent}CONSISTENT   but only attested. The full profile would check the leaves.",

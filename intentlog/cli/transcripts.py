@@ -64,9 +64,9 @@ def _message(value: object, where: str) -> Message:
     if not (isinstance(role, str) and 0 < len(role) <= NAME_CHARS_MAX and role.isprintable()):
         raise InvalidRequest(f'{where}: not a message with a "role". Expected {_SHAPES}.')
     try:
-        content = json.dumps(value, ensure_ascii=False).encode()
+        content = json.dumps(value, ensure_ascii=False, sort_keys=True).encode()
     except UnicodeEncodeError:
-        content = json.dumps(value).encode()  # Only an escape can spell a lone surrogate.
+        content = json.dumps(value, sort_keys=True).encode()  # It has a lone surrogate.
     if len(content) > CONTENT_BYTES_MAX:
         raise TooLarge(
             f"{where}: the message is {len(content):,} bytes, and the limit is "

@@ -65,7 +65,8 @@ class Client:
         self, *, agent: str, title: str = "", key: str | None = None, timeout: float | None = None
     ) -> Episode:
         """Open an episode. With a `key` that this workspace has used, return that episode."""
-        pending = await self._session.outbox.submit(uuid4(), partial(Open, agent, title), b"", key)
+        operation = partial(Open, agent, title)
+        pending = await self._session.outbox.submit(uuid4(), operation, b"", key, timeout)
         return self.episode((await pending.result(timeout)).episode_id)
 
     def episode(self, episode_id: UUID | str) -> Episode:

@@ -34,14 +34,19 @@ class Episode:
         return f"Episode({self.id})"
 
     async def submit(
-        self, content: str | bytes, *, key: str | None = None, **options: Unpack[SegmentOptions]
+        self,
+        content: str | bytes,
+        *,
+        key: str | None = None,
+        timeout: float | None = None,
+        **options: Unpack[SegmentOptions],
     ) -> Pending:
         """Enqueue a segment, and return a handle to await later. This promises nothing yet.
 
         It waits only if the client already holds as many unanswered writes as it may.
         """
         operation = partial(Append, **options)
-        return await self._session.outbox.submit(self.id, operation, _bytes(content), key)
+        return await self._session.outbox.submit(self.id, operation, _bytes(content), key, timeout)
 
     async def append(
         self,
@@ -58,7 +63,7 @@ class Episode:
         """
         if wait not in ("committed", "complete"):
             raise InvalidRequest('`wait` is "committed" or "complete". Nothing was written.')
-        pending = await self.submit(content, key=key, **options)
+        pending = await self.submit(content, key=key, timeout=timeout, **options)
         receipt = await pending.result(timeout)
         if wait == "complete" and options.get("index", True):
             await self._session.wait_complete(receipt, timeout)
@@ -66,7 +71,7 @@ class Episode:
 
     async def finish(self, *, key: str | None = None, timeout: float | None = None) -> Receipt:
         """Refuse further writes, and have the episode sealed. Finishing twice is harmless."""
-        pending = await self._session.outbox.submit(self.id, Finish, b"", key)
+        pending = await self._session.outbox.submit(self.id, Finish, b"", key, timeout)
         return await pending.result(timeout)
 
     async def info(self) -> EpisodeInfo:

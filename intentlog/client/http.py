@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 import httpx
@@ -9,16 +10,26 @@ import msgspec
 import tenacity
 
 from intentlog.client.transport import Outgoing
-from intentlog.protocol.errors import BadSetup, IntentlogError, InvalidRequest, Problem, Unavailable
+from intentlog.protocol.errors import (
+    BadSetup,
+    IntentlogError,
+    InvalidRequest,
+    Problem,
+    TooLarge,
+    Unavailable,
+)
+from intentlog.protocol.queue import PARTITIONS
 from intentlog.protocol.wire import WAIT_SECONDS, Answer, HttpEntry, WriteRequest, WriteResponse
 
 T = TypeVar("T")
 
 _READ_ATTEMPTS = 4
+_LIMITS = httpx.Limits(max_connections=2 * PARTITIONS, max_keepalive_connections=2 * PARTITIONS)
 
 
 class Api:
-    lanes = 4
+    # A request lasts until its last answer, so one stalled partition must not share it.
+    lanes = PARTITIONS
 
     def __init__(self, url: str, token: str, timeout_seconds: float) -> None:
         try:
@@ -30,7 +41,7 @@ class Api:
         self._where = f"{base.scheme}://{base.netloc.decode()}"
         self._token = token
         self._timeout_seconds = timeout_seconds
-        self._http = httpx.AsyncClient(base_url=base, timeout=None)
+        self._http = httpx.AsyncClient(base_url=base, timeout=None, limits=_LIMITS)
 
     async def read(self, path: str, into: type[T], *, body: object = None, **params: Any) -> T:
         """Make a call that changes nothing, and so can be tried again."""
@@ -47,7 +58,13 @@ class Api:
     async def send(self, token: str, entries: Sequence[Outgoing]) -> list[Answer]:
         body = WriteRequest([HttpEntry(msgspec.Raw(e.intent), e.content, e.tag) for e in entries])
         seconds = WAIT_SECONDS + self._timeout_seconds
-        return (await self._call("/v1/intents", WriteResponse, body, {}, seconds)).answers
+        try:
+            return (await self._call("/v1/intents", WriteResponse, body, {}, seconds)).answers
+        except TooLarge as error:  # A proxy's limit may be lower than ours.
+            if len(entries) == 1:
+                return [Answer.of(entries[0].tag, error.problem())]
+            half = len(entries) // 2
+            return await self.send(token, entries[:half]) + await self.send(token, entries[half:])
 
     async def receive(self) -> list[Answer]:
         await asyncio.sleep(3600)  # Over HTTP, every answer comes back from `send`.
@@ -85,6 +102,8 @@ class Api:
                 return msgspec.json.decode(response.content, type=into)
             raise IntentlogError.from_problem(msgspec.json.decode(response.content, type=Problem))
         except (msgspec.DecodeError, UnicodeError):
+            if response.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                raise TooLarge(f"A proxy at {self._where} refuses a request this large.") from None
             passing = response.is_server_error or response.status_code in (408, 429)
             raise (Unavailable if passing else BadSetup)(
                 f"{self._where} answered {response.status_code}, and not as intentlog does. "

@@ -2,7 +2,7 @@
 
 Order works as in Kafka's producer. Each write has a number within its episode, and the commit
 answers `resend` to one that comes after a gap. Loss is found as TCP finds it: after a silence,
-only the newest write goes again, so an outage does not fill the queue with copies. Its answer
+only the newest write goes again, so an outage adds few copies to the queue. Its answer
 shows whether earlier ones went missing.
 """
 
@@ -19,11 +19,11 @@ import msgspec
 from intentlog.client.pending import Pending
 from intentlog.client.transport import Outgoing, Transport
 from intentlog.protocol.errors import (
-    IntentlogError,
     InvalidRequest,
     Problem,
     QueueFull,
     Resend,
+    Unauthorized,
     Unavailable,
 )
 from intentlog.protocol.limits import BATCH_BYTES_MAX, MIB, REQUEST_ENTRIES_MAX
@@ -87,8 +87,8 @@ class Outbox:
         self._unanswered: dict[int, _Write] = {}
         self._unanswered_bytes = 0
         self._serial = 0
-        self._waiting: deque[tuple[_Write, asyncio.Future[None]]] = deque()
-        self._failures: deque[Pending] = deque(maxlen=_FAILURES_KEPT)
+        self._waiting: OrderedDict[_Write, asyncio.Future[None]] = OrderedDict()
+        self._failures: list[Pending] = []
         self._progress = asyncio.Event()
         self._busy = asyncio.Event()
         self._last_error: Exception | None = None
@@ -96,7 +96,12 @@ class Outbox:
         self._closed = False
 
     async def submit(
-        self, episode_id: UUID, op: Callable[[], AnyOperation], content: bytes, key: str | None
+        self,
+        episode_id: UUID,
+        op: Callable[[], AnyOperation],
+        content: bytes,
+        key: str | None,
+        timeout: float | None,
     ) -> Pending:
         """Take a write in. Its place in the order is fixed before this first waits."""
         if self._closed:
@@ -108,20 +113,19 @@ class Outbox:
         if self._has_room() and not self._waiting:
             self._admit(write)
             return write.pending
-        admitted = asyncio.get_running_loop().create_future()
-        self._waiting.append((write, admitted))
+        seconds = self._timeout if timeout is None else timeout
+        admitted = self._waiting[write] = asyncio.get_running_loop().create_future()
         try:
             while not admitted.done():
                 answered_before = self._serial - len(self._unanswered)
-                await asyncio.wait([admitted], timeout=self._timeout)
+                await asyncio.wait([admitted], timeout=seconds)
                 if not admitted.done() and answered_before == self._serial - len(self._unanswered):
                     raise QueueFull(
                         f"This client has {len(self._unanswered):,} writes unanswered, and none "
-                        f"was answered for {self._timeout:g} s. This one was not sent. "
-                        + self._trouble()
+                        f"was answered for {seconds:g} s. This one was not sent. {self._trouble()}"
                     )
         finally:
-            admitted.cancel()
+            self._waiting.pop(write, None)
         return write.pending
 
     async def drain(self) -> None:
@@ -153,10 +157,9 @@ class Outbox:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         for write in self._unanswered.values():
             write.pending.settle(write.pending.error("outlived its client").problem())
-        for write, admitted in self._waiting:
+        for write, admitted in self._waiting.items():
             write.pending.settle(QueueFull("The client closed before this was sent.").problem())
-            if not admitted.done():
-                admitted.set_result(None)
+            admitted.set_result(None)
         self._unanswered.clear()
         self._waiting.clear()
 
@@ -218,7 +221,8 @@ class Outbox:
                 self._last_error = None
             except Exception as error:
                 self._last_error = error
-                why = error if isinstance(error, IntentlogError) else Unavailable(repr(error))
+                # Whatever else went wrong says nothing of these writes, or of earlier copies.
+                why = error if isinstance(error, Unauthorized) else Unavailable("")
                 answers = [Answer.of(entry.tag, why.problem()) for entry in entries]
             self._accept(answers)
 
@@ -240,7 +244,9 @@ class Outbox:
                         intent = self._with_order(intent, write.n, next(iter(stream.writes)))
                     entries.append(Outgoing(partition, intent, write.content, tag))
                     room -= write.size
-                    stream.wake_at = time.monotonic() + stream.silence
+                    # A copy of a large write takes up much of the queue, so it waits longer.
+                    patience = stream.silence * (1 + write.size / (2 * MIB))
+                    stream.wake_at = time.monotonic() + patience
         return entries
 
     async def _listen(self) -> None:
@@ -274,16 +280,17 @@ class Outbox:
             if stream.writes and next(iter(stream.writes)) < n:
                 self._start_over(stream)  # Earlier answers were lost on their way here.
         while self._waiting and self._has_room():
-            write, admitted = self._waiting.popleft()
-            if not admitted.done():
-                self._admit(write)
-                admitted.set_result(None)
+            write, admitted = self._waiting.popitem(last=False)
+            self._admit(write)
+            admitted.set_result(None)
 
     def _settle(self, stream: _Stream, write: _Write, result: Receipt | Problem) -> None:
         del self._unanswered[write.serial], stream.writes[write.n]
         self._unanswered_bytes -= write.size
         write.pending.settle(result)
         if isinstance(result, Problem):
+            if len(self._failures) == 2 * _FAILURES_KEPT:
+                self._failures = [p for p in self._failures if not p.reported][:_FAILURES_KEPT]
             self._failures.append(write.pending)
         stream.silence, stream.backoff = _SILENCE_SECONDS[0], 0
         if not stream.writes:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from intentlog.client.http import Api
 from intentlog.client.outbox import Outbox
 from intentlog.client.queue import QueueTransport
-from intentlog.protocol.errors import BadSetup, NotComplete
+from intentlog.protocol.errors import BadSetup, IntentlogError, NotComplete, Unavailable
 from intentlog.protocol.lifecycle import Phase
 from intentlog.protocol.views import IntentInfo
 from intentlog.protocol.wire import Receipt
@@ -40,12 +40,19 @@ class Session:
 
     async def wait_complete(self, receipt: Receipt, timeout: float | None) -> None:
         seconds = self.timeout if timeout is None else timeout
+        advice = "`intentlog status` shows the index's backlog."
+        # The write has committed, so no error here may read as if it could be made again.
         async for _ in polls(seconds):
-            if (await asyncio.shield(self._check_phase(receipt))).phase == Phase.COMPLETE:
-                return
+            try:
+                if (await asyncio.shield(self._check_phase(receipt))).phase == Phase.COMPLETE:
+                    return
+            except IntentlogError as error:
+                advice = f"Asking about it failed ({error.code}). That needs the API, and `read`."
+                if not isinstance(error, Unavailable):
+                    break
         raise NotComplete(
-            f"Intent {receipt.intent_id} is committed and safe, but still not searchable after "
-            f"{seconds:g} s. `intentlog status` shows the index's backlog."
+            f"Intent {receipt.intent_id} is committed and safe, but not known to be searchable. "
+            f"Do not write it again. {advice}"
         ).about(receipt.intent_id, receipt.episode_id)
 
     def _check_phase(self, receipt: Receipt) -> asyncio.Task[IntentInfo]:

@@ -1,6 +1,8 @@
 """How long-running roles wait: out an outage, for more work, and while holding a lease."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
@@ -71,12 +73,13 @@ async def keep_at(
 
 @asynccontextmanager
 async def renewing(
-    renew: Callable[[], Awaitable[object]], lease_seconds: float
+    renew: Callable[[], Awaitable[object]], lease_seconds: float, leases_max: float = math.inf
 ) -> AsyncIterator[None]:
     """Keep a lease alive while slow work runs. Losing it wastes work, and is never unsafe."""
 
     async def heartbeat() -> None:
-        while True:
+        end = time.monotonic() + (leases_max - 1) * lease_seconds
+        while time.monotonic() < end:
             await asyncio.sleep(lease_seconds / 3)
             with suppress(Unavailable):  # The work itself meets the outage, and reports it.
                 await renew()

@@ -24,6 +24,7 @@ from intentlog.stores.postgres.database import Database
 log = structlog.get_logger()
 
 _EPISODES_AT_ONCE = 256
+_SLOW_SEGMENT_COUNT = 10_000  # Seals that are ready do not wait for an episode longer than this.
 
 
 class Sealer:
@@ -42,8 +43,11 @@ class Sealer:
         ids = [episode.id for episode in claimed]
         async with renewing(partial(sealing.renew, database, ids, lease_seconds), lease_seconds):
             await self._submit([(e, Close()) for e in claimed if e.status is Status.CLOSING])
-            seals = []
-            for episode in await sealing.frozen(database, ids):
+            seals: list[tuple[EpisodeRow, AnyOperation]] = []
+            for episode in await sealing.frozen(database, ids):  # Smallest first.
+                if episode.segment_count > _SLOW_SEGMENT_COUNT:
+                    await self._submit(seals)
+                    seals = []
                 try:
                     root = await recompute_spine(database, episode)
                 except CorruptData as alarm:

@@ -8,7 +8,7 @@ from uuid import UUID
 
 import structlog
 
-from intentlog.protocol.errors import BadSetup
+from intentlog.protocol.errors import BadSetup, CorruptData
 from intentlog.protocol.rows import SegmentRow
 from intentlog.protocol.text import passages
 from intentlog.protocol.views import Hit
@@ -92,16 +92,33 @@ class Search:
         self, workspace_id: int, query: str, *, episode_id: UUID | None, limit: int
     ) -> list[Hit]:
         """Return the best segments. The index only suggests them; Postgres and S3 supply them."""
+        if episode_id is not None:
+            await reads.episode(self._stores.database, workspace_id, episode_id)
         best = await self._best_matches(workspace_id, query, episode_id, limit)
         segments = await reads.segments_at(self._stores.database, workspace_id, best)
-        hits = []
+        hits: list[Hit] = []
         for start in range(0, len(segments), _SEGMENTS_READ_AT_ONCE):
             some = segments[start : start + _SEGMENTS_READ_AT_ONCE]
-            for segment, content in zip(some, await read_content(self._stores, some), strict=True):
-                hits.append(
-                    _hit(segment, content, best[segment.episode_id, segment.sequence_index])
-                )
+            reading = (self._hit(s, best[s.episode_id, s.sequence_index]) for s in some)
+            hits += filter(None, await asyncio.gather(*reading))
         return sorted(hits, key=lambda hit: -hit.score)
+
+    async def _hit(self, segment: SegmentRow, match: Match) -> Hit | None:
+        try:
+            [content] = await read_content(self._stores, [segment])
+        except CorruptData as error:
+            log.error("a search hit is left out", error=str(error))
+            return None
+        number = match.place.passage
+        return Hit(
+            segment.node_id,
+            segment.episode_id,
+            segment.sequence_index,
+            segment.type,
+            segment.agent,
+            match.score,
+            "".join(passages(content, segment.media_type)[number : number + 1]),
+        )
 
     async def _best_matches(
         self, workspace_id: int, query: str, episode_id: UUID | None, limit: int
@@ -126,16 +143,3 @@ class Search:
             if len(best) >= limit or len(matches) < wanted or wanted == _MATCHES_MAX:
                 return dict(list(best.items())[:limit])
             wanted = min(wanted * 8, _MATCHES_MAX)
-
-
-def _hit(segment: SegmentRow, content: bytes, match: Match) -> Hit:
-    number = match.place.passage
-    return Hit(
-        segment.node_id,
-        segment.episode_id,
-        segment.sequence_index,
-        segment.type,
-        segment.agent,
-        match.score,
-        "".join(passages(content, segment.media_type)[number : number + 1]),
-    )

@@ -26,6 +26,9 @@ from intentlog.stores.redis import Queued, Tip
 
 log = structlog.get_logger()
 
+# After this many, a batch's owner stops renewing, and others may try. It goes on trying too.
+LEASES_PER_BATCH = 3
+
 _RACES_MAX = 8
 
 Result = tuple[Reply | None, Receipt | Problem]
@@ -54,7 +57,7 @@ async def write(
     batch = await patiently(declare, stores, submissions)
     held = [batch.id] if batch.id else []
     renew = partial(batches.renew, stores.database, held, stores.lease_seconds)
-    async with renewing(renew, stores.lease_seconds):
+    async with renewing(renew, stores.lease_seconds, LEASES_PER_BATCH):
         if batch.id:
             await patiently(stores.bucket.put, batch.key, batch.pack)
         verdict = await patiently(commit, stores, batch.id, batch.items, failures)

@@ -4,15 +4,18 @@ There is no linger timer. A lone write goes at once, and batches grow by themsel
 """
 
 import asyncio
+import math
 import os
 import secrets
 import socket
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 import structlog
 
+from intentlog.coordinator import steps
 from intentlog.coordinator.entries import write_entries
 from intentlog.coordinator.patience import keep_at, patiently, pause
 from intentlog.coordinator.suspects import TAKES_MAX, write_one_by_one
@@ -45,6 +48,7 @@ class Worker:
         self._alone = alone or asyncio.Lock()
         self._partitions: list[int] = []
         self._last_served = [0] * LANES
+        self._writing_since: dict[int, float] = {}
         self._heartbeat_seconds = min(stores.lease_seconds / 3, _HEARTBEAT_SECONDS_MAX)
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -66,7 +70,11 @@ class Worker:
         return len(taken.entries)
 
     async def _heartbeat(self, drained: asyncio.Event) -> bool:
-        living = await self._stores.queue.renew_lease(self.name, self._stores.lease_seconds)
+        # One that is stuck lets its lease go, since the store may be out of only its own reach.
+        lease_seconds = self._stores.lease_seconds
+        longest = time.monotonic() - min(self._writing_since.values(), default=math.inf)
+        stuck = longest > steps.LEASES_PER_BATCH * lease_seconds
+        living = await self._stores.queue.renew_lease(self.name, 0 if stuck else lease_seconds)
         if (partitions := share(self.name, living)) != self._partitions:
             log.info("partitions shared out", partitions=len(partitions), workers=len(living))
             self._partitions = partitions
@@ -82,7 +90,11 @@ class Worker:
         taken = await self._stores.queue.take(partitions, BATCH_INTENTS_MAX)
         if taken.entries:
             self._last_served[lane] = taken.entries[-1].partition
-            await self._write(taken)
+            self._writing_since[lane] = time.monotonic()
+            try:
+                await self._write(taken)
+            finally:
+                del self._writing_since[lane]
         else:
             await self._stores.queue.wait(partitions, self._heartbeat_seconds / 2)
         return True

@@ -34,6 +34,7 @@ from intentlog.protocol.rows import (
     IntentKey,
     OutcomeRow,
     Row,
+    Turn,
     WriterKey,
 )
 from intentlog.protocol.wire import Intent, Receipt
@@ -67,14 +68,14 @@ class Known(NamedTuple):
     now: datetime
     episodes: Mapping[UUID, EpisodeRow]
     outcomes: Mapping[IntentKey, OutcomeRow]
-    next_n: Mapping[WriterKey, int]
+    turns: Mapping[WriterKey, Turn]
 
 
 @dataclass
 class Verdict:
     results: list[Receipt | Problem] = field(default_factory=list)  # One for each item, in order.
     episodes: dict[UUID, EpisodeRow] = field(default_factory=dict)
-    next_n: dict[WriterKey, int] = field(default_factory=dict)
+    turns: dict[WriterKey, Turn] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     unused_frames: list[int] = field(default_factory=list)  # Offsets that nothing points to.
 
@@ -124,17 +125,18 @@ class _Judge:
         self.now = known.now
         self.episodes = dict(known.episodes)
         self.outcomes = dict(known.outcomes)
-        self.next_n = dict(known.next_n)
+        self.turns = dict(known.turns)
         self.new_id = new_id
         self.failures = failures
         self.verdict = Verdict()
 
     def answer(self, item: Item) -> Receipt | Problem:
         submission, frame = item
-        ahead = self._take_turn(submission)
         first = self.outcomes.get(submission.key)
+        decided_in = first.batch_id if first else self.batch_id or 0
+        ahead, no_earlier_than = self._take_turn(submission, decided_in)
         if ahead == 0 and first is None and frame is not None and self.batch_id is not None:
-            outcome = self._decide_new(submission, self.batch_id, frame)
+            outcome = self._decide_new(submission, self.batch_id, frame, no_earlier_than)
             self.outcomes[submission.key] = outcome
             self.verdict.rows.append(outcome)
             return result_of(outcome)
@@ -160,17 +162,23 @@ class _Judge:
             error = Resend("An earlier write is missing. Send all unanswered writes again.")
         return error.about(submission.key.intent_id, submission.intent.episode).problem()
 
-    def _take_turn(self, submission: Submission) -> int:
-        """Return how far ahead of its turn an intent is. In turn, its writer's counter moves on."""
+    def _take_turn(self, submission: Submission, batch_id: int) -> tuple[int, int]:
+        """Move an intent's writer on, if it is that intent's turn.
+
+        Return how far ahead of its turn it is, and the newest batch of the writer's so far.
+        """
         order, writer = submission.intent.order, submission.writer_key()
         if order is None or writer is None:
-            return 0
-        ahead = order.n - max(self.next_n.get(writer, 0), order.lowest)
+            return 0, batch_id
+        turn = self.turns.get(writer) or Turn()
+        ahead, newest = order.n - max(turn.next_n, order.lowest), max(turn.batch_id, batch_id)
         if ahead == 0:
-            self.next_n[writer] = self.verdict.next_n[writer] = order.n + 1
-        return ahead
+            self.turns[writer] = self.verdict.turns[writer] = Turn(order.n + 1, newest)
+        return ahead, newest
 
-    def _decide_new(self, submission: Submission, batch_id: int, frame: Span) -> OutcomeRow:
+    def _decide_new(
+        self, submission: Submission, batch_id: int, frame: Span, no_earlier_than: int
+    ) -> OutcomeRow:
         intent, key = submission.intent, submission.key
         outcome = partial(
             OutcomeRow,
@@ -196,10 +204,10 @@ class _Judge:
             workspace_id=key.workspace_id,
             intent_id=key.intent_id,
             key=intent.key,
-            writer=intent.order.writer if intent.order else None,
             claimed_at_ms=intent.time_ms,
             content=submission.content,
             batch_id=batch_id,
+            no_earlier_than=no_earlier_than,
             frame=frame,
             now=max(self.now, found.updated_at) if found else self.now,  # Clocks can step back.
             new_id=self.new_id,

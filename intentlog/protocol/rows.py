@@ -28,7 +28,6 @@ class EpisodeRow(msgspec.Struct, frozen=True, kw_only=True):
     audit_count: int = 0
     audit_head: bytes | None = None
     finish_batch_id: int | None = None
-    finish_writer: UUID | None = None
     created_at: datetime
     updated_at: datetime
     closed_at: datetime | None = None
@@ -120,6 +119,13 @@ class WriterKey(NamedTuple):
     episode_id: UUID
     workspace_id: int
     writer: UUID
+
+
+class Turn(NamedTuple):
+    """How far one writer has come in one episode."""
+
+    next_n: int = 0
+    batch_id: int = 0  # The newest batch that decided one of its writes.
 
 
 # Rows that are written once and never changed.

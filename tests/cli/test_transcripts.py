@@ -31,11 +31,12 @@ def read(tmp_path, data):
         PRETTY.encode("utf-8-sig"),
         PRETTY.encode("utf-16"),
         PRETTY.encode("utf-16-be"),
+        json.dumps([dict(reversed(message.items())) for message in MESSAGES]),
         LINES,
         "\r\n\r\n" + LINES.replace("\n", "\r\n\r\n") + "\r\n",
         LINES.replace("\n", "\n\ufeff"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_each_way_of_saving_reads_the_same(tmp_path, saved):
     [conversation] = read(tmp_path, saved)

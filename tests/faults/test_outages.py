@@ -63,6 +63,27 @@ async def test_an_outage_far_longer_than_any_deadline_drops_nothing(world, store
     assert await world.contents(episode_id) == NUMBERS
 
 
+async def test_a_worker_that_alone_cannot_reach_s3_steps_aside(world):
+    episodes, short = (
+        [await world.new_episode() for _ in range(12)],
+        {"INTENTLOG_LEASE_SECONDS": "0.5"},
+    )
+    async with (
+        Proxy(world.env["AWS_ENDPOINT_URL"]) as proxy,
+        world.serving(["worker"], **short, AWS_ENDPOINT_URL=proxy.url),
+        Client.from_env(world.env) as log,
+    ):
+        proxy.mode = "fail"
+        for episode_id in episodes:
+            await log.episode(episode_id).submit("x")
+        await eventually(lambda: world.value("SELECT count(*) > 12 FROM intentlog.batches"))
+        async with world.serving(**short):
+            await asyncio.gather(*(log.episode(id_).finish() for id_ in episodes))
+            await asyncio.gather(*(log.episode(id_).wait_sealed() for id_ in episodes))
+        proxy.mode = "pass"
+    assert [await world.contents(episode_id) for episode_id in episodes] == [[b"x"]] * 12
+
+
 async def test_work_resumes_when_redis_comes_back_empty_or_resets_connections(world):
     episode_id = await world.new_episode()
     async with Proxy(world.env["INTENTLOG_REDIS_URL"]) as proxy:
@@ -116,7 +137,7 @@ async def test_a_client_that_gets_no_answers_holds_only_so_much(world, monkeypat
     async with Client.from_env(world.env, timeout=1) as log:
         handles = await submit_all(log, episode_id, NUMBERS)
         with pytest.raises(QueueFull, match="was not sent"):
-            await log.episode(episode_id).submit("one too many")
+            await log.episode(episode_id).submit("one too many", timeout=0.1)
         async with world.serving(["worker"]):
             await handles[-1].result(30)
     assert await world.contents(episode_id) == NUMBERS
@@ -270,7 +291,8 @@ async def test_a_frozen_or_backward_clock_changes_no_order(world, monkeypatch, s
     database = urlsplit(world.env["INTENTLOG_POSTGRES_URL"]).path[1:]
     async with world.stores.database.transaction() as tx:
         await tx.execute(
-            f"CREATE SEQUENCE public.t; ALTER DATABASE {database} SET search_path = public, pg_catalog"
+            "CREATE SEQUENCE public.t;"
+            f"ALTER DATABASE {database} SET search_path = public, pg_catalog"
         )
         for name in ("now", "clock_timestamp"):
             await tx.execute(

@@ -34,7 +34,7 @@ class Ledger:
         items = [Item(s, Span(n, 1)) for n, s in enumerate(submissions)]
         self.verdict = decide(batch_id or self.batches, items, self.known, uuid4, {})
         self.known.episodes.update(self.verdict.episodes)
-        self.known.next_n.update(self.verdict.next_n)
+        self.known.turns.update(self.verdict.turns)
         self.known.outcomes.update({IntentKey(*row[:3]): row for row in self.new(OutcomeRow)})
         self.rows += self.verdict.rows
         return [
@@ -108,6 +108,13 @@ def test_finish_lets_in_only_other_writers_writes_declared_before_it():
     assert ledger.commit(own, ledger.make(Append()), batch_id=49) == ["episode_finished", 0]
     ledger.commit(ledger.make(Close()))
     assert ledger.commit(ledger.make(Append()), batch_id=48) == ["episode_finished"]
+
+
+def test_a_write_never_lands_after_its_writer_was_refused_by_the_finish():
+    ledger, writer = Ledger(), uuid4()
+    first, second = (ledger.make(Append(), order=(writer, n, 0)) for n in range(2))
+    assert ledger.commit(ledger.make(Finish()), first, batch_id=50) == [None, "episode_finished"]
+    assert ledger.commit(second, batch_id=49) == ["episode_finished"]
 
 
 def test_a_seal_needs_a_frozen_episode_that_has_not_changed():

@@ -44,7 +44,7 @@ def append(**fields):
         (append(metadata={"x": float("nan")}), "malformed"),
         (append(metadata={"x": json.loads("[" * 32 + "]" * 32)}), "32 deep"),
     ],
-    ids=lambda value: repr(value[-30:]),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_malformed_intent_gets_an_error_that_names_the_cause(data, cause):
     with pytest.raises(InvalidRequest, match=cause):

@@ -2,17 +2,21 @@
 
 import asyncio
 import hashlib
-from uuid import uuid4
+from uuid import UUID, uuid4
 
+import httpx
 import pytest
 from astp.core.proof_of_record import verify_proof_of_record
 
 import intentlog
 from intentlog import Client, verify_proof
+from intentlog.api import relay
 from intentlog.client import outbox
 from intentlog.client.queue import QueueTransport
+from intentlog.coordinator import worker
 from intentlog.protocol.limits import CONTENT_BYTES_MAX
-from tests.support.world import eventually
+from intentlog.protocol.queue import PARTITIONS
+from tests.support.world import eventually, intent
 
 
 async def texts(episode):
@@ -198,3 +202,54 @@ async def test_with_no_service_the_error_says_so(world):
             await log.open_episode(agent="a")
         with pytest.raises(intentlog.Unavailable, match="intentlog dev"):
             await log.search("x")
+
+
+async def test_a_committed_write_is_never_reported_as_unwritten(world):
+    episode_id = await world.new_episode()
+    async with world.serving(["worker"]), Client.from_env(world.env) as log:
+        with pytest.raises(intentlog.NotComplete, match="is committed"):
+            await log.episode(episode_id).append("once", wait="complete", timeout=2)
+    assert await world.contents(episode_id) == [b"once"]
+
+
+async def test_a_proxy_with_a_low_limit_or_a_bad_moment_costs_no_write(service, monkeypatch):
+    request, passed = httpx.AsyncClient.request, []
+
+    async def through_proxy(http, method, url, *, content, **options):
+        if len(content or b"") > 20_000:
+            return httpx.Response(413, text="<html>too large")
+        passed.append(await request(http, method, url, content=content, **options))
+        return httpx.Response(404, text="<html>redeploying") if len(passed) == 2 else passed[-1]
+
+    monkeypatch.setattr(httpx.AsyncClient, "request", through_proxy)
+    async with Client.from_env(service.http_env) as log:
+        episode = await log.open_episode(agent="a")
+        contents = [b"%1000d" % n for n in range(60)]
+        await asyncio.gather(*map(episode.append, contents))
+        with pytest.raises(intentlog.TooLarge, match="proxy"):
+            await episode.append(bytes(20_000))
+    assert await service.contents(episode.id) == contents
+
+
+async def test_over_http_a_partition_with_no_worker_holds_up_no_other(world, monkeypatch):
+    stalled, healthy = UUID(int=PARTITIONS), UUID(int=PARTITIONS + 4)
+    await world.write(*(intent(id_, "open", agent="a") for id_ in (stalled, healthy)))
+    monkeypatch.setattr(relay, "WAIT_SECONDS", 600)
+    with monkeypatch.context() as patch:
+        patch.setattr(worker, "share", lambda *_: list(range(1, PARTITIONS)))
+        async with world.serving(["worker", "api"]), Client.from_env(world.http_env) as log:
+            waiting = await log.episode(stalled).submit("waits")
+            await log.episode(healthy).append("does not")
+            assert not waiting.done()
+            patch.undo()
+
+
+async def test_an_unawaited_failure_is_not_hidden_by_many_awaited_ones(service):
+    with pytest.raises(intentlog.UnknownEpisode) as raised:
+        async with Client.from_env(service.env) as log:
+            unawaited = await log.episode(uuid4()).submit("x")
+            nowhere = log.episode(uuid4())
+            await asyncio.gather(
+                *(nowhere.append("x") for _ in range(2500)), return_exceptions=True
+            )
+    assert raised.value.intent_id == unawaited.intent_id

@@ -36,5 +36,9 @@ async def test_a_damaged_pack_is_never_served_and_holds_up_no_other_batch(world)
     await world.index_all()
     assert await world.phases() == ["coordinated", "complete"]
     assert await world.find("walrus") == ["walrus two"]
+    await world.stores.bucket.put(key, pack)
+    await world.converge()
+    await world.stores.bucket.put(key, pack.replace(b"walrus one", b"walrus 666"))
+    assert await world.find("walrus") == ["walrus two"]  # The index now suggests both.
     with pytest.raises(CorruptData, match="does not match its hash"):
         await world.contents(episode_id)

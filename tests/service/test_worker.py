@@ -12,6 +12,7 @@ from intentlog.coordinator.worker import Worker
 from intentlog.protocol.operations import Append, Open
 from intentlog.protocol.queue import partition_of, redis_key
 from intentlog.protocol.wire import Intent
+from intentlog.stores.postgres import commit
 from tests.support.world import intent
 
 
@@ -83,6 +84,23 @@ async def test_racing_opens_of_one_key_make_one_episode(world):
     receipts = await asyncio.gather(*(open_it() for _ in range(8)))
     assert len(set(receipts)) == 1
     assert await world.value("SELECT count(*) FROM intentlog.episodes") == 1
+
+
+async def test_an_episode_opened_in_the_middle_of_a_commit_is_not_unknown(world, monkeypatch):
+    episode_id, find_outcomes = uuid4(), commit.find_outcomes
+    opening, append = (
+        submission(Intent(1, episode_id, op, uuid4()), 1, "t") for op in (Open("a"), Append())
+    )
+    batch = await steps.declare(world.stores, [opening, append])
+
+    async def after_a_rival_has_opened_it(tx, keys):
+        monkeypatch.undo()
+        await steps.write(world.stores, [opening])
+        return await find_outcomes(tx, keys)
+
+    monkeypatch.setattr(commit, "find_outcomes", after_a_rival_has_opened_it)
+    verdict = await steps.commit(world.stores, batch.id, batch.items)
+    assert verdict.results[1].sequence_index == 0
 
 
 async def test_intents_that_break_the_commit_fail_alone_and_keep_their_frames(world, monkeypatch):

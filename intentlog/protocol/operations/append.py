@@ -81,13 +81,9 @@ class Append(Operation, frozen=True, tag="append"):
 def _may_land(episode: EpisodeRow, at: Situation) -> bool:
     if episode.finish_batch_id is None:
         return True
-    # Another writer's write that was already under way is let in. The finisher's own earlier
-    # writes were all decided before its finish, so one that arrives now was made after it.
-    return (
-        episode.status is Status.CLOSING
-        and at.batch_id < episode.finish_batch_id
-        and (at.writer is None or at.writer != episode.finish_writer)
-    )
+    # A write that was under way before the finish is let in. One that follows the finish, or a
+    # write that it refused, is not: a writer's record may end early, but never has a hole.
+    return episode.status is Status.CLOSING and at.no_earlier_than < episode.finish_batch_id
 
 
 def _check_metadata(value: object, levels_left: int) -> None:

@@ -32,10 +32,11 @@ class Situation(msgspec.Struct, frozen=True):
     workspace_id: int
     intent_id: UUID
     key: str | None
-    writer: UUID | None
     claimed_at_ms: int | None
     content: bytes
     batch_id: int
+    # The same, unless a later batch decided an earlier write of this writer: then that batch.
+    no_earlier_than: int
     frame: Span
     now: datetime
     new_id: Callable[[], UUID]

@@ -13,7 +13,5 @@ class Finish(Operation, frozen=True, tag="finish"):
         episode = at.episode
         if not may_become(episode.status, Status.CLOSING):
             return Change(episode, None, episode.id, episode.agent)  # Finishing twice is fine.
-        head = replace(
-            episode, status=Status.CLOSING, finish_batch_id=at.batch_id, finish_writer=at.writer
-        )
+        head = replace(episode, status=Status.CLOSING, finish_batch_id=at.batch_id)
         return Change(head, {"status": head.status}, episode.id, episode.agent)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec.structs import astuple
 
 from intentlog.protocol.decide import Item, Known, Verdict
-from intentlog.protocol.rows import EpisodeRow, IntentKey, OutcomeRow, Row, WriterKey
+from intentlog.protocol.rows import EpisodeRow, IntentKey, OutcomeRow, Row, Turn, WriterKey
 from intentlog.stores.postgres import tables
 from intentlog.stores.postgres.database import Connection, Database
 
@@ -57,14 +57,15 @@ async def find_outcomes(tx: Connection, keys: Collection[IntentKey]) -> dict[Int
 
 async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
     submissions = [item.submission for item in items]
-    # Locks are taken in one order everywhere, so batches never deadlock over episodes. An episode
-    # that does not exist has no row to lock. There, the primary keys fail the slower of two racers.
+    named = {submission.intent.episode for submission in submissions}
+    # Locks are taken in one order, so that batches do not deadlock over episodes. An episode that
+    # does not exist has no row to lock. There, the primary keys fail the slower of two racers.
     episodes = await tx.fetch(
         f"""
         SELECT {tables.columns(EpisodeRow)} FROM intentlog.episodes
         WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE
         """,
-        list({submission.intent.episode for submission in submissions}),
+        list(named),
     )
     outcomes = await find_outcomes(tx, {submission.key for submission in submissions})
     writers = {writer for submission in submissions if (writer := submission.writer_key())}
@@ -74,7 +75,7 @@ async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
         LEFT JOIN (
             SELECT w.* FROM unnest($1::uuid[], $2::int[], $3::uuid[]) AS k(episode, workspace, id),
             LATERAL (
-                SELECT episode_id, workspace_id, writer, next_n FROM intentlog.writers
+                SELECT episode_id, workspace_id, writer, next_n, batch_id FROM intentlog.writers
                 WHERE episode_id = k.episode AND workspace_id = k.workspace AND writer = k.id
                 LIMIT 1
             ) w
@@ -82,11 +83,15 @@ async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
         """,
         *(zip(*writers, strict=True) if writers else ((), (), ())),
     )
+    absent = list(named - {row["id"] for row in episodes})
+    if absent and await tx.fetch("SELECT FROM intentlog.episodes WHERE id = ANY($1)", absent):
+        # It was opened while we read, so we may have seen its open's outcome without its row.
+        return await _lock_and_read(tx, items)
     return Known(
         now=counters[0][0],
         episodes={row["id"]: tables.episode_row(row) for row in episodes},
         outcomes=outcomes,
-        next_n={WriterKey(*row[1:4]): row["next_n"] for row in counters if row["writer"]},
+        turns={WriterKey(*row[1:4]): Turn(*row[4:]) for row in counters if row["writer"]},
     )
 
 
@@ -102,16 +107,17 @@ async def _write(tx: Connection, known: Known, verdict: Verdict) -> None:
     for row_type, rows in by_type.items():
         await tables.insert(tx, row_type, rows)
 
-    if verdict.next_n:
+    if verdict.turns:
         await tx.execute(
             """
-            INSERT INTO intentlog.writers AS w (episode_id, workspace_id, writer, next_n)
-            SELECT * FROM unnest($1::uuid[], $2::int[], $3::uuid[], $4::int8[])
-            ON CONFLICT (episode_id, workspace_id, writer)
-            DO UPDATE SET next_n = greatest(w.next_n, excluded.next_n)
+            INSERT INTO intentlog.writers AS w (episode_id, workspace_id, writer, next_n, batch_id)
+            SELECT * FROM unnest($1::uuid[], $2::int[], $3::uuid[], $4::int8[], $5::int8[])
+            ON CONFLICT (episode_id, workspace_id, writer) DO UPDATE
+            SET next_n = greatest(w.next_n, excluded.next_n),
+                batch_id = greatest(w.batch_id, excluded.batch_id)
             """,
-            *zip(*verdict.next_n, strict=True),
-            list(verdict.next_n.values()),
+            *zip(*verdict.turns, strict=True),
+            *zip(*verdict.turns.values(), strict=True),
         )
 
 

@@ -30,8 +30,9 @@ class TokenInfo(NamedTuple):
 def known(principal: Principal | None) -> Principal:
     if principal is None:
         raise Unauthorized(
-            "The token is missing, unknown or revoked. Nothing was done. "
-            "Check INTENTLOG_TOKEN, or make one with `intentlog token create`."
+            "The token is missing, unknown or revoked. This call did nothing, though a write "
+            "that was under way at a revocation may have landed. Check INTENTLOG_TOKEN, "
+            "or make one with `intentlog token create`."
         )
     return principal
 

@@ -79,7 +79,6 @@ CREATE TABLE intentlog.episodes (
     audit_count           bigint NOT NULL,
     audit_head            bytea,
     finish_batch_id       bigint,
-    finish_writer         uuid,
     created_at            timestamptz NOT NULL,
     updated_at            timestamptz NOT NULL,
     closed_at             timestamptz,
@@ -128,6 +127,7 @@ CREATE TABLE intentlog.writers (
     workspace_id integer NOT NULL,
     writer       uuid NOT NULL,
     next_n       bigint NOT NULL,
+    batch_id     bigint NOT NULL,   -- The newest batch that decided one of its writes.
     PRIMARY KEY (episode_id, workspace_id, writer)
 ) WITH (fillfactor = 70);
 
