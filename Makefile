@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
 
-.PHONY: demo dev test lint
+.PHONY: demo dev test lint chaos
 
 demo: $(VENV)/.server  ## A guided run on a throwaway stack. FILE=chat.json records your own.
 	@$(BIN)/intentlog demo $(if $(FILE),"$(FILE)")
@@ -12,6 +12,9 @@ dev: $(VENV)/.server  ## A lasting local stack, with its data in .intentlog/
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 3 $(ARGS)
+
+chaos: $(VENV)/.dev  ## Random faults against real processes: make chaos SECONDS=1800 SEED=7
+	$(BIN)/python -m tests.chaos --seconds $(or $(SECONDS),300) $(if $(SEED),--seed $(SEED))
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

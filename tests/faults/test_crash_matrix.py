@@ -181,16 +181,18 @@ async def play(world, kind, in_operation, in_recovery):
         raise
 
 
+@pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("kind", OPERATIONS, ids=lambda kind: kind.__name__)
-async def test_a_fault_at_each_call(world, kind):
+async def test_a_fault_at_each_call(world, kind, fault, record_property):
     await play(world, kind, clean := Tracer(), Tracer())
     assert len(clean.calls) >= 7
     for at in range(len(clean.calls)):
-        for fault in FAULTS:
-            await play(world, kind, Tracer(at, fault), Tracer())
+        await play(world, kind, Tracer(at, fault), Tracer())
+    record_property("cases", len(clean.calls))
 
 
-async def test_a_fault_at_each_call_of_each_way_to_recover(world):
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_a_fault_at_each_call_of_each_way_to_recover(world, fault, record_property):
     """Recovery knows nothing of operations, so one batch with every kind of item covers it."""
     await play(world, Append, clean := Tracer(), Tracer())
     ways = {}
@@ -208,5 +210,5 @@ async def test_a_fault_at_each_call_of_each_way_to_recover(world):
 
     for calls, at in ways.items():
         for second in range(len(calls)):
-            for fault in FAULTS:
-                await play(world, Append, Tracer(at, "crash after"), Tracer(second, fault))
+            await play(world, Append, Tracer(at, "crash after"), Tracer(second, fault))
+    record_property("cases", sum(map(len, ways)))

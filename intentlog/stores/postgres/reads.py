@@ -18,7 +18,8 @@ _LEAVES_PER_PAGE = 2000  # Few enough to hash without holding up the event loop.
 
 _EPISODES = f"""
     SELECT e.id, e.key, e.agent, e.title, e.status, e.segment_count, encode(e.spine_root, 'hex'),
-           e.created_at, e.seal_alarm, {columns(SealRow, "s")}
+           e.created_at, CASE WHEN e.sealed_at IS NULL THEN e.seal_alarm END,
+           {columns(SealRow, "s")}
     FROM intentlog.episodes e LEFT JOIN intentlog.seals s ON s.episode_id = e.id
 """
 

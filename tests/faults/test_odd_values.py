@@ -1,0 +1,85 @@
+"""Values that one store or another cannot hold, in every field, sent past the client's checks."""
+
+import copy
+import json
+from uuid import uuid4
+
+from intentlog import Client, Refused
+from intentlog.client.transport import Outgoing
+from intentlog.coordinator.worker import Worker
+from intentlog.protocol.limits import BATCH_INTENTS_MAX
+from intentlog.protocol.operations import Append
+from intentlog.protocol.queue import partition_of
+from tests.support.world import intent
+
+ODD = ["\0", "\ud800", float("nan"), 2**64 + 1]
+
+
+def with_each_field_replaced(body, value):
+    """Yield copies of an intent, each with `value` in one place, as a value or as a name."""
+    for outer in [None, *(name for name, inner in body.items() if isinstance(inner, dict))]:
+        for name in [*(body[outer] if outer else body), value]:
+            changed = copy.deepcopy(body)
+            (changed[outer] if outer else changed)[name] = value
+            yield changed
+
+
+async def test_each_comes_back_exactly_or_is_refused_alone(world):
+    episode_id, sent = await world.new_episode(), []
+    for value in ODD:
+        fields = {
+            "type": "ARTIFACT",
+            "agent": "a",
+            "media_type": "m",
+            "metadata": {},
+            "index": True,
+        }
+        append = intent(episode_id, "append", order=(uuid4(), 0, 0), **fields) | {"time_ms": 1}
+        opening = intent(uuid4(), "open", key="k", agent="a", title="t")
+        sent += [
+            *with_each_field_replaced(append, value),
+            *with_each_field_replaced(opening, value),
+        ]
+        sent += [intent(episode_id, "append", metadata=m) for m in ({"x": value}, {str(value): 1})]
+    sent.append(intent(episode_id, "append", metadata={"last": True}))
+
+    partition = partition_of(episode_id)
+    encoded = [json.dumps(body, default=str).encode() for body in sent]
+    entries = [Outgoing(partition, body, b"", str(tag)) for tag, body in enumerate(encoded)]
+    await world.producer.send(world.env["INTENTLOG_TOKEN"], entries)
+    await Worker(world.stores).run_once()
+    answers = await world.producer.receive()
+
+    assert len(answers) == len(sent)
+    assert {a.problem.code for a in answers if a.problem} == {
+        "invalid_request",
+        "unsupported_version",
+    }
+    accepted = [sent[int(answer.tag)]["op"]["metadata"] for answer in answers if answer.receipt]
+    assert {"x": "\0"} in accepted
+    assert {"x": 2**64 + 1} in accepted
+    async with world.serving(["api"]), Client.from_env(world.env) as log:
+        assert [s.metadata async for s in log.episode(episode_id).segments()] == accepted
+    assert accepted[-1] == {"last": True}
+
+
+async def test_an_error_whose_own_text_cannot_be_stored_fails_only_its_write(world, monkeypatch):
+    episode_id, rule = await world.new_episode(), Append.decide
+    errors = {b"1": Refused("nul \0"), b"2": Refused("half \ud800"), b"3": ValueError("\0\ud800")}
+
+    def touchy(op, at):
+        if at.content in errors:
+            raise errors[at.content]
+        return rule(op, at)
+
+    monkeypatch.setattr(Append, "decide", touchy)
+    results = await world.write(*((intent(episode_id, "append"), b"%d" % n) for n in range(5)))
+    assert [result.code for result in results[1:4]] == ["failed"] * 3
+    assert await world.contents(episode_id) == [b"0", b"4"]
+
+
+async def test_a_worker_holds_one_batch_however_long_the_backlog(world):
+    episode_id = await world.new_episode()
+    await world.enqueue(*(intent(episode_id, "append") for _ in range(10 * BATCH_INTENTS_MAX)))
+    assert await Worker(world.stores).run_once() == BATCH_INTENTS_MAX
+    assert await world.queued() == 9 * BATCH_INTENTS_MAX
