@@ -93,9 +93,6 @@ async def _converge(cluster, report, patience):
 
 async def _run_product_check(cluster, report):
     code, output = await cluster.command("check")
-    if code == 2 and "No such command" in output:
-        report.product_check = "no such command"
-        return
     report.product_check = "clean" if code == 0 else f"exit {code}"
     if code != 0:
         report.failures.append(f"`intentlog check` exited with {code}:\n{output[-4000:]}")
