@@ -11,10 +11,13 @@ from intentlog.protocol import roots
 from intentlog.protocol.generic import encoding as field
 from intentlog.protocol.generic.leaf import Leaf, leaf_hash
 from intentlog.protocol.generic.merkle import merkle_root
+from intentlog.protocol.limits import LABEL_CHARS_MAX
 from intentlog.protocol.proof import Profile
 
 _Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")]
 _Instant = Annotated[datetime, msgspec.Meta(tz=True)]
+# Text is normalised before it is hashed, which takes quadratic time in a run of combining marks.
+_Text = Annotated[str, msgspec.Meta(max_length=LABEL_CHARS_MAX)]
 
 
 class _Seal(msgspec.Struct):
@@ -26,7 +29,7 @@ class _Seal(msgspec.Struct):
     exclusion_hash: _Hex
     context_manifest_hash: _Hex
     episode_root_hash: _Hex
-    capture_posture: str
+    capture_posture: _Text
     hash_version: Literal[2] = 2
     leaf_count: int | None = None
     context_entry_count: int | None = None
@@ -36,25 +39,25 @@ class _Seal(msgspec.Struct):
 
 class _Segment(msgspec.Struct):
     node_id: UUID
-    schema_version: str
+    schema_version: _Text
     sequence_index: int
     content_hash: _Hex
-    node_type: str = "segment"
+    node_type: _Text = "segment"
     parent_node_id: UUID | None = None
 
 
 class _ContextEntry(msgspec.Struct):
     entry_id: UUID
     episode_id: UUID
-    entry_type: str
-    provided_to: str
+    entry_type: _Text
+    provided_to: _Text
     provided_at: _Instant
-    capture_state: str
+    capture_state: _Text
     salted: bool = False
     provided_before_sequence_index: int | None = None
     content_hash: _Hex | None = None
-    verifiability_at_seal: str | None = None
-    media_type: str | None = None
+    verifiability_at_seal: _Text | None = None
+    media_type: _Text | None = None
     source_version_hash: _Hex | None = None
     resolves: UUID | None = None
 

@@ -1,0 +1,199 @@
+"""What the fuzzer calls: one function for each parser, and valid inputs to start from.
+
+A target returns what it parsed, or raises one of its `allowed` errors. Anything else is a bug.
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple
+from uuid import UUID, uuid4
+
+import msgspec
+from blake3 import blake3
+
+from intentlog.cli.files import FILE_BYTES_MAX, json_values
+from intentlog.coordinator.admission import admit, submission
+from intentlog.protocol import proof as proofs
+from intentlog.protocol import roots
+from intentlog.protocol.decide import Known, decide
+from intentlog.protocol.errors import BadSetup, CorruptData, Forbidden, InvalidRequest
+from intentlog.protocol.generic.leaf import leaf_hash
+from intentlog.protocol.generic.merkle import merkle_root
+from intentlog.protocol.operations import Append, Close, Finish, Open, SealEpisode
+from intentlog.protocol.queue import Entry
+from intentlog.protocol.verify import verify_proof
+from intentlog.protocol.wire import Intent, Order
+from intentlog.stores.pack import blank_frames, read_pack, spans, write_pack
+from intentlog.stores.postgres.tokens import Principal
+
+BATCH = 7
+EPISODE = UUID(int=1)
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+SEPARATOR = b"\x1e"  # Between the fields of an entry. No JSON text holds it.
+
+_PRINCIPALS = {b"token": Principal("fuzzer", 1, ["write"])}
+_OPEN = submission(Intent(1, EPISODE, Open("agent"), key="first"), 1, "fuzzer")
+
+
+def entry(data):
+    """Take `intent SEPARATOR reply SEPARATOR content` all the way from the queue to a verdict."""
+    intent, reply, content = [*data.split(SEPARATOR, 2), b"", b""][:3]
+    admitted = admit(Entry(b"token", intent, content, reply), _PRINCIPALS)
+    # Past this point even a typed error is a bug: one entry would hold up its whole batch.
+    written = [_OPEN, admitted, admitted]
+    packed, frames = write_pack(BATCH, written)
+    items = read_pack(BATCH, packed)
+    # By `repr`, because 1, 1.0 and True are equal.
+    assert [repr(tuple(item)) for item in items] == [
+        repr(pair) for pair in zip(written, frames, strict=True)
+    ]
+    _, first, repeat = decide(BATCH, items, Known(NOW, {}, {}, {}), uuid4, {}).results
+    assert first == repeat
+    assert msgspec.json.decode(msgspec.json.encode(first), type=type(first)) == first
+    return admitted
+
+
+def pack(data):
+    """Read and blank a pack, both as it is and with its checksums made right."""
+    with suppress(CorruptData, BadSetup):
+        blank_frames(BATCH, data, {span.offset for span in spans(BATCH, data)})
+    with suppress(CorruptData, BadSetup):
+        _read_and_blank(_with_checksums(data))
+    return _read_and_blank(data)
+
+
+def envelope(data):
+    """Read a pack of one intact frame, whose envelope is `data`."""
+    header = write_pack(BATCH, [])[0][:-4] + (1).to_bytes(4)  # It ends with the frame count.
+    frame = len(data).to_bytes(4) + bytes(4) + data
+    return _read_and_blank(header + frame + blake3(frame).digest())
+
+
+def _read_and_blank(data):
+    items = read_pack(BATCH, data)
+    try:
+        blanked = blank_frames(BATCH, data, {item.frame.offset for item in items[:1]})
+        assert (read_pack(BATCH, blanked) if blanked else []) == items[1:]
+    except (CorruptData, BadSetup) as error:
+        raise AssertionError("Blanking spoiled a pack that could be read.") from error
+    return items
+
+
+def _with_checksums(data):
+    result = bytearray(data)
+    for offset, length in list(spans(BATCH, data)):
+        end = offset + length
+        result[end - 32 : end] = blake3(data[offset : end - 32]).digest()
+    return bytes(result)
+
+
+def proof(data):
+    """Read a file as `intentlog verify` does, and verify each value in it."""
+    with NamedTemporaryFile() as file:
+        file.write(data)
+        file.flush()
+        reports = [verify_proof(value) for _, value in json_values(Path(file.name))]
+    for report in reports:
+        assert report.ok == (not report.failures)
+        assert "episode_root_hash" in report.recomputed or not report.ok
+        msgspec.json.encode(report)  # It has to be printable, whatever it quotes.
+    return reports
+
+
+def valid_proof(profile="full"):
+    leaves = [roots.segment_leaf(EPISODE, n, UUID(int=n + 2), bytes([n]) * 32) for n in range(3)]
+    parts = roots.components(merkle_root(map(leaf_hash, leaves)), "none")
+    seal = {name: value.hex() for name, value in parts._asdict().items()} | {
+        "episode_root_hash": roots.episode_root(EPISODE, parts).hex(),
+        "spine_algorithm_version": 3,
+        "ordering_version": 2,
+        "capture_posture": "none",
+        "leaf_count": len(leaves),
+        "closed_at": NOW,
+        "sealed_at": NOW,
+    }
+    stored = proofs.stored_besides_segments() | {"segments": [*map(proofs.stored_segment, leaves)]}
+    head = {"format": proofs.FORMAT, "profile": profile, "episode_id": EPISODE, "seal": seal}
+    return msgspec.json.decode(msgspec.json.encode(head | {"stored": stored}))
+
+
+def proof_with_context():
+    """We write no context entries, but must read them. These do not match the seal."""
+    gap = {
+        "entry_id": str(UUID(int=8)),
+        "episode_id": str(EPISODE),
+        "entry_type": "file",
+        "provided_to": "agent",
+        "provided_at": NOW.isoformat(),
+        "capture_state": "declared_incomplete",
+        "provided_before_sequence_index": 1,
+        "verifiability_at_seal": "verifiable",
+        "media_type": "text/plain",
+    }
+    fill = {"entry_id": str(UUID(int=9)), "resolves": gap["entry_id"], "content_hash": "ab" * 32}
+    document = valid_proof()
+    document["stored"] |= {
+        "context_entries": [gap, gap | fill],
+        "signal_content_hashes": ["cd" * 32],
+    }
+    return document
+
+
+_METADATA = {"a": [1, -0.0, 1e300, 2**64, None, True], "é": {"nul": "\0"}}
+_APPEND = Append("ARTIFACT", "other", "text/plain", _METADATA, index=False)
+_INTENTS = [
+    Intent(1, UUID(int=5), Open("agent", "title"), key="second"),
+    Intent(1, EPISODE, _APPEND, UUID(int=6), order=Order(UUID(int=7), 3, 3), time_ms=1),
+    Intent(1, EPISODE, Finish(), key="end"),
+]
+_OF_THE_SERVICE = [
+    Intent(1, EPISODE, Close(), key="close"),
+    Intent(1, EPISODE, SealEpisode(bytes(32), None), key="seal"),
+]
+
+
+def _entry_seeds():
+    return [
+        SEPARATOR.join((msgspec.json.encode(i), b"inbox/1", b"text" * i.op.takes_content))
+        for i in _INTENTS
+    ]
+
+
+def _submissions():
+    return [*map(entry, _entry_seeds()), *(submission(i, 1, "sealer") for i in _OF_THE_SERVICE)]
+
+
+def _pack_seeds():
+    whole, frames = write_pack(BATCH, _submissions())
+    blanked = blank_frames(BATCH, whole, {frames[1].offset})
+    return [whole, blanked, write_pack(BATCH, [_OPEN])[0]]
+
+
+def _envelope_seeds():
+    return [*map(msgspec.json.encode, _submissions())]
+
+
+def _proof_seeds():
+    texts = [*map(json.dumps, (valid_proof(), valid_proof("attested"), proof_with_context()))]
+    return [*map(str.encode, texts), texts[0].encode("utf-16")]
+
+
+class Target(NamedTuple):
+    run: Callable[[bytes], object]
+    seeds: Callable[[], list[bytes]]
+    allowed: tuple[type[Exception], ...]
+    reserved_bytes: int = 0  # What it may allocate, whatever the input.
+
+
+TARGETS = {
+    # `Forbidden` answers a well-formed intent that only the service may make.
+    "entry": Target(entry, _entry_seeds, (InvalidRequest, Forbidden)),
+    "pack": Target(pack, _pack_seeds, (CorruptData, BadSetup)),
+    "envelope": Target(envelope, _envelope_seeds, (BadSetup,)),
+    # A file is read into a buffer of the largest size allowed, whose pages stay untouched.
+    "proof": Target(proof, _proof_seeds, (InvalidRequest,), FILE_BYTES_MAX),
+}
