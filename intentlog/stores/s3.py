@@ -102,6 +102,8 @@ class Bucket:
             async with self._call("LIST"):
                 page = await self._client.list_objects_v2(**where, **position)
             found = [item["Key"].removeprefix(self._prefix) for item in page.get("Contents", [])]
+            if after and after in found:  # SeaweedFS lists it again, in a versioned bucket.
+                found.remove(after)
             if found or not page.get("IsTruncated"):
                 return found
             position = {"ContinuationToken": page["NextContinuationToken"]}
