@@ -34,6 +34,7 @@ def configure_logs(level: int = logging.INFO) -> None:
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processors=[strip, *renderer])
     )
+    handler.addFilter(_is_news)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
@@ -41,3 +42,9 @@ def _ids_as_text(
     _: object, __: str, event: structlog.typing.EventDict
 ) -> structlog.typing.EventDict:
     return {name: str(value) if isinstance(value, UUID) else value for name, value in event.items()}
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """aiohttp leaves a task's error unread when a PUT is reset. The PUT's caller reports it."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (record.name == "asyncio" and isinstance(error, ConnectionResetError))

@@ -50,9 +50,14 @@ class Recovery:
 
     async def _repeat(self, chores: Sequence[Chore], stop: asyncio.Event) -> None:
         while not stop.is_set():
-            for line in (await _do(self._stores, chores)).lines:
-                if line.action == "failed":
-                    log.warning("recovery failed", subject=line.subject, error=line.detail)
-                elif line.action != "left":
+            report = await _do(self._stores, chores)
+            for line in report.lines:
+                if line.action not in ("left", "failed"):
                     log.info(f"recovery {line.action}", subject=line.subject, detail=line.detail)
+            # One outage fails many things at once, so the first stands for them all.
+            if first := next((line for line in report.lines if line.action == "failed"), None):
+                failures = report.counts["failed"]
+                log.warning(
+                    "recovery failed", failures=failures, first=first.subject, error=first.detail
+                )
             await pause(stop, self._stores.lease_seconds / 3)
