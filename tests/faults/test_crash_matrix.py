@@ -166,6 +166,9 @@ async def play(world, kind, in_operation, in_recovery):
     operation = kind(world)
     await operation.arrange()
     await under(in_operation, world, operation.act)
+    if in_operation.fired and not in_recovery.fault and kind is not Refill:
+        # Store order: even before any recovery, no store shows what an earlier one lacks.
+        assert await world.check() == [], in_operation.calls
     await world.expire_leases()
     await under(in_recovery, world, lambda stores, _: sweep(stores))
     try:
