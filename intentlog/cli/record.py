@@ -243,7 +243,7 @@ def print_verification(report: Verification, indent: str = "") -> None:
     if not report.ok:
         say(f"{indent}NOT VERIFIED", "bold red")
     elif report.profile == "full":
-        say(f"{indent}episode root {report.episode_root_hash}")
+        say(f"{indent}episode root {report.episode_root_hash or 'none'}")
         say(f"{indent}VERIFIED", "bold green")
     else:
         say(

@@ -73,5 +73,9 @@ def seal_row(
     )
 
 
-def episode_root(episode_id: UUID, parts: Components) -> bytes:
-    return field.hash_fields(b"EPISODE_ROOT:v3:", field.uuid(episode_id), *map(field.digest, parts))
+def episode_root(
+    episode_id: UUID, parts: Sequence[bytes], version: int = SPINE_ALGORITHM_VERSION
+) -> bytes:
+    """Version 2, which we only verify, has the same components but for the last."""
+    prefix = b"EPISODE_ROOT:v%d:" % version
+    return field.hash_fields(prefix, field.uuid(episode_id), *map(field.digest, parts))

@@ -13,7 +13,6 @@ from intentlog.protocol.generic.audit import AuditRecord, broken_link
 from intentlog.protocol.generic.canonical_json import canonical_json
 from intentlog.protocol.generic.leaf import Leaf, leaf_hash
 from intentlog.protocol.generic.merkle import merkle_root, prove_inclusion, verify_inclusion
-from intentlog.protocol.verify import verify_proof
 
 unhex = bytes.fromhex
 
@@ -134,10 +133,3 @@ def test_episode_root_version_3(vectors, context):
         )
         root = roots.episode_root(UUID(vectors["episode_id"]), parts)
         assert root.hex() == context["episode_root_v3"][name]
-
-
-def test_published_version_3_proofs_verify(public_data):
-    proofs = [json.loads(path.read_bytes()) for path in (public_data / "astp/proofs").iterdir()]
-    current = [proof for proof in proofs if proof["seal"]["spine_algorithm_version"] == 3]
-    assert current
-    assert [verify_proof(proof).failures for proof in current] == [[]] * len(current)

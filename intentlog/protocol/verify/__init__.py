@@ -1,0 +1,86 @@
+"""Check a proof of record from the document alone, and say exactly what was recomputed."""
+
+import msgspec
+
+from intentlog.protocol.verify import current, retained
+from intentlog.protocol.verify.document import Document, Stored
+
+
+class Verification(msgspec.Struct):
+    """`ok` means that nothing failed. Only with the full profile does that cover the leaves."""
+
+    ok: bool = False
+    profile: str | None = None
+    episode_root_hash: str | None = None  # The oldest seals have none.
+    recomputed: list[str] = []
+    not_checked: list[str] = []
+    failures: list[str] = []
+
+
+def verify_proof(document: object) -> Verification:
+    """Check a proof, given as parsed JSON. A malformed one fails; it does not raise."""
+    report = Verification()
+    try:
+        proof = msgspec.convert(document, Document)
+        report.profile, report.episode_root_hash = proof.profile, proof.seal.episode_root_hash
+        _check(proof, report)
+    except ValueError as error:
+        report.failures.append(f"not a well-formed proof of record: {error}")
+    report.ok = not report.failures
+    return report
+
+
+def _check(proof: Document, report: Verification) -> None:
+    seal, stored = proof.seal, proof.stored
+    old = seal.spine_algorithm_version < 2
+    names = retained.COMPONENT_NAMES if old else current.component_names(proof)
+    if seal.sealed_at and seal.closed_at and seal.sealed_at < seal.closed_at:
+        report.failures.append("sealed_at is before closed_at (G-40)")
+
+    if proof.profile == "attested":
+        parts = {name: value.lower() for name in names if (value := getattr(seal, name))}
+        found = {}
+        report.not_checked += [f"{name}, whose members this profile withholds" for name in parts]
+    elif stored is None:
+        raise ValueError("a full proof needs `stored`")
+    else:
+        remarks = report.not_checked
+        parts = (
+            retained.components(proof, stored, remarks)
+            if old
+            else current.components(proof, stored)
+        )
+        found = dict(parts)
+        _check_lists(proof, stored, report)
+    if len(parts) == len(names):
+        root = retained.episode_root(parts) if old else current.episode_root(proof, parts)
+        found["episode_root_hash"] = root
+
+    for name, value in found.items():
+        sealed = getattr(seal, name)
+        if sealed is None:
+            report.not_checked.append(f"{name}, which this seal is too old to record")
+        elif sealed.lower() == value:
+            report.recomputed.append(name)
+        else:
+            report.failures.append(f"{name} is sealed as {sealed} but comes to {value}")
+    report.not_checked.append("the title and the times, which no root binds")
+
+
+def _check_lists(proof: Document, stored: Stored, report: Verification) -> None:
+    seal = proof.seal
+    version = seal.spine_algorithm_version
+    for name, sealed, listed in (
+        ("leaf_count", seal.leaf_count, len(stored.segments)),
+        ("context_entry_count", seal.context_entry_count, len(stored.context_entries)),
+    ):
+        if sealed not in (None, listed):
+            report.failures.append(f"{name} is {sealed}, but the proof lists {listed}")
+    report.not_checked.append("content, of which a proof holds only the hashes")
+    for what, present, bound_since in (
+        ("the segments' identities", True, 2),
+        ("the structural members", stored.structural_member_hashes, 2),
+        ("the context entries", stored.context_entries, 3),
+    ):
+        if present and version < bound_since:
+            report.not_checked.append(f"{what}, which a version {version} seal does not bind")

@@ -1,0 +1,78 @@
+"""The shape of a proof of record, for every seal version that ASTP has had."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+from uuid import UUID
+
+import msgspec
+
+from intentlog.protocol.limits import LABEL_CHARS_MAX
+from intentlog.protocol.proof import Profile
+
+Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")]
+Instant = Annotated[datetime, msgspec.Meta(tz=True)]
+# Text is normalised before it is hashed, which takes quadratic time in a run of combining marks.
+Text = Annotated[str, msgspec.Meta(max_length=LABEL_CHARS_MAX)]
+
+
+class SealRecord(msgspec.Struct):
+    spine_root: Hex
+    # A record from before these identifiers existed is version 1 (§5.8).
+    spine_algorithm_version: Literal[0, 1, 2, 3] = 1
+    ordering_version: Literal[1, 2] = 1
+    hash_version: Literal[1, 2] | None = None
+    signal_manifest_hash: Hex | None = None
+    structural_manifest_hash: Hex | None = None
+    exclusion_hash: Hex | None = None
+    context_manifest_hash: Hex | None = None
+    episode_root_hash: Hex | None = None
+    capture_posture: Text | None = None
+    leaf_count: int | None = None
+    context_entry_count: int | None = None
+    closed_at: Instant | None = None
+    sealed_at: Instant | None = None
+
+
+class StoredSegment(msgspec.Struct):
+    """Versions 0 and 1 bind only the content hash and the order."""
+
+    content_hash: Hex
+    sequence_index: int | None = None
+    leaf_index: int | None = None
+    node_id: UUID | None = None
+    schema_version: Text | None = None
+    node_type: Text = "segment"
+    parent_node_id: UUID | None = None
+
+
+class StoredEntry(msgspec.Struct):
+    entry_id: UUID
+    episode_id: UUID
+    entry_type: Text
+    provided_to: Text
+    provided_at: Instant
+    capture_state: Text
+    salted: bool = False
+    provided_before_sequence_index: int | None = None
+    content_hash: Hex | None = None
+    verifiability_at_seal: Text | None = None
+    media_type: Text | None = None
+    source_version_hash: Hex | None = None
+    resolves: UUID | None = None
+
+
+class Stored(msgspec.Struct):
+    segments: list[StoredSegment]
+    signal_content_hashes: list[Hex] = []
+    excluded_content_hashes: list[Hex] = []
+    structural_member_hashes: list[Hex] = []
+    context_entries: list[StoredEntry] = []
+    resolved_signal_order: list[Hex] | None = None
+
+
+class Document(msgspec.Struct):
+    format: Literal["astp-proof-of-record/1"]
+    profile: Profile
+    episode_id: Text  # Before version 2, it need not be a UUID.
+    seal: SealRecord
+    stored: Stored | None = None
