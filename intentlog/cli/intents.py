@@ -35,6 +35,8 @@ def list_(
     """List intents that are under way, show one's timeline, or deal with dead letters."""
     need_server()
     if context.invoked_subcommand:
+        if phase or dead or json:
+            raise InvalidRequest(f"Put options after `{context.invoked_subcommand}`.")
         return
     from intentlog.recovery.intents import OPEN_PHASES, PHASES, list_intents
 

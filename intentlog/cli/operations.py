@@ -115,7 +115,7 @@ def check(
     if json:
         print_json(result)
     else:
-        scope = f"{counted(result.episodes, 'episode')} in {result.batches:,} batches"
+        scope = f"{counted(result.episodes, 'episode')} in {counted(result.batches, 'batch')}"
         found = counted(sum(result.found.values()), "finding")
         summary = f"{found}, {result.repaired:,} repaired" if result.found else "clean"
         say(f"Checked {scope}: {summary}.", "bold")
@@ -132,7 +132,10 @@ def reindex(dry_run: DryRun = False, json: AsJson = False) -> None:
     if dry_run:
         old = with_stores(lambda stores: indexing.find(stores.database))
         new = embedder_name(environment().get("INTENTLOG_EMBEDDER") or "minilm")
-        say(f"An index of {new} would replace {f'that of {old.embedder}' if old else 'none'}.")
+        if json:
+            print_json({"embedder": new, "replaces": old and old.embedder})
+        else:
+            say(f"An index of {new} would replace {f'that of {old.embedder}' if old else 'none'}.")
         return
 
     async def work(stores: "Stores") -> "Reindexed":
@@ -151,9 +154,10 @@ def reindex(dry_run: DryRun = False, json: AsJson = False) -> None:
         print_json(result)
     else:
         resumed = ", after those of an earlier run" * result.resumed
-        say(f"Switched to a new index of {result.embedder}: {result.batches:,} batches{resumed}.")
+        done = counted(result.batches, "batch")
+        say(f"Switched to a new index of {result.embedder}: {done}{resumed}.")
         if result.left_to_indexers:
-            say(f"The indexers will add the newest {result.left_to_indexers:,}.")
+            say(f"Search lacks {counted(result.left_to_indexers, 'batch')} until an indexer runs.")
         if result.unreadable:
             say(f"{len(result.unreadable):,} could not be read. Run `intentlog check`.", "red")
     raise typer.Exit(1 if result.unreadable else 0)
@@ -173,7 +177,7 @@ def doctor(json: AsJson = False) -> None:
         if item.fix:
             say(f"{'':<15} {item.fix}")
     levels = {item.level for item in found}
-    raise typer.Exit(3 if "unreachable" in levels else 1 if "fail" in levels else 0)
+    raise typer.Exit(3 if "down" in levels else 1 if "fail" in levels else 0)
 
 
 def _open_search(stores: "Stores") -> AbstractAsyncContextManager["Search"]:

@@ -55,6 +55,10 @@ def environment() -> dict[str, str]:
     if any(name.startswith("INTENTLOG_") and name.endswith("_URL") for name in env):
         return env
     local = read_env_file(DEV_FOLDER / "env")
+    if not local and (DEV_FOLDER / "env.last").exists():
+        raise errors.Unavailable(
+            f"The local stack in {DEV_FOLDER} is not running. Start it with `intentlog dev`."
+        )
     if local:
         env = {name: value for name, value in env.items() if not name.startswith("AWS_")}
     return local | env

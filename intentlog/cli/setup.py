@@ -103,7 +103,9 @@ def migrate() -> None:
 @token.command("create")
 def create_token(
     workspace: Annotated[str, typer.Option(help="Made, if it is new.")],
-    scope: Annotated[str, typer.Option(help="Any of read,write,erase,operate.")] = "read,write",
+    scope: Annotated[
+        str, typer.Option(help="Any of read,write,erase,operate. `operate` spans ALL workspaces.")
+    ] = "read,write",
 ) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again."""
     need_server()

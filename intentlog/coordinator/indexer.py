@@ -6,6 +6,7 @@ phase `coordinated`, and nothing else waits for it.
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from uuid import UUID, uuid5
 
@@ -103,7 +104,17 @@ class Filler:
         self._waiting: list[tuple[Place, str]] = []
 
     async def add(self, batch_id: int) -> None:
+        """Add a batch's segments. If some are damaged, add the rest and raise `CorruptData`."""
         found = await indexing.searchable_segments(self._stores.database, batch_id)
+        try:
+            await self._add(found)
+        except CorruptData:
+            for one in found:
+                with suppress(CorruptData):
+                    await self._add([one])
+            raise
+
+    async def _add(self, found: list[tuple[int, SegmentRow]]) -> None:
         contents = await read_content(self._stores, [segment for _, segment in found])
         for (workspace_id, segment), content in zip(found, contents, strict=True):
             self._waiting += placed_passages(workspace_id, segment, content)

@@ -24,6 +24,7 @@ log = structlog.get_logger()
 TAKES_MAX = 3  # In a batch. Fewer could be a rebalance, or a crash with some other cause.
 STRIKES_MAX = 3
 
+_LAST_CALL_SECONDS = 1
 _CAUSE = f"it killed the worker {STRIKES_MAX} times"
 
 
@@ -63,6 +64,10 @@ async def _write_alone(stores: Stores, queued: Queued) -> bool:
             )
             answer = [(parse_reply(queued.entry.reply), error.problem())]
             await patiently(steps.coordinate, stores, None, [], answer, [queued])
+    except asyncio.CancelledError:  # The process is being stopped, not killed.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(forgive(), _LAST_CALL_SECONDS)
+        raise
     finally:
         on_outage.reset(watching)
     await forgive()

@@ -22,7 +22,7 @@ from intentlog.coordinator.suspects import TAKES_MAX, write_one_by_one
 from intentlog.protocol.errors import Unavailable
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
 from intentlog.protocol.queue import PARTITIONS
-from intentlog.stores.bundle import Stores
+from intentlog.stores.bundle import Stores, has_our_marker
 from intentlog.stores.redis import Taken
 
 log = structlog.get_logger()
@@ -70,16 +70,26 @@ class Worker:
         return len(taken.entries)
 
     async def _heartbeat(self, drained: asyncio.Event) -> bool:
-        # One that is stuck lets its lease go, since the store may be out of only its own reach.
-        lease_seconds = self._stores.lease_seconds
-        longest = time.monotonic() - min(self._writing_since.values(), default=math.inf)
-        stuck = longest > steps.LEASES_PER_BATCH * lease_seconds
-        living = await self._stores.queue.renew_lease(self.name, 0 if stuck else lease_seconds)
+        seconds = 0 if await self._cut_off() else self._stores.lease_seconds
+        living = await self._stores.queue.renew_lease(self.name, seconds)
         if (partitions := share(self.name, living)) != self._partitions:
             log.info("partitions shared out", partitions=len(partitions), workers=len(living))
             self._partitions = partitions
         await pause(drained, self._heartbeat_seconds)
         return True
+
+    async def _cut_off(self) -> bool:
+        """Is a batch stuck on a store that this worker cannot reach? Then others may do better.
+
+        If the stores answer, the batch would stick anywhere, and passing it on would spread that.
+        """
+        longest = time.monotonic() - min(self._writing_since.values(), default=math.inf)
+        if longest > steps.LEASES_PER_BATCH * self._stores.lease_seconds:
+            try:
+                await has_our_marker(self._stores)  # It asks both Postgres and S3.
+            except Unavailable:
+                return True
+        return False
 
     async def _serve(self, lane: int) -> bool:
         # Start after the partition served last, so that a busy one cannot starve the others.

@@ -14,13 +14,15 @@ from intentlog.stores.index import SERVER_VERSION_MIN
 from intentlog.stores.postgres import indexing, schema
 from intentlog.stores.postgres.database import TRANSACTION_TIMEOUT_SINCE
 
+Level = Literal["ok", "warn", "fail", "down"]
+
 _POSTGRES_MIN = 14
 _REDIS_MIN = 7
 
 
 class Diagnosis(msgspec.Struct, frozen=True):
     store: str
-    level: Literal["ok", "warn", "fail", "unreachable"]
+    level: Level
     found: str
     fix: str = ""
 
@@ -36,19 +38,25 @@ def _rule(store: str, holds: object, found: str, fix: str, *, warn: bool = False
 async def examine(
     stores: Stores, open_search: Callable[[], AbstractAsyncContextManager[Search]]
 ) -> list[Diagnosis]:
+    postgres = await _collect("Postgres", _postgres(stores))
+    # Without Postgres, there is nothing to compare the bucket and the index with.
+    compare = all(diagnosis.level != "down" for diagnosis in postgres)
+    return [
+        *postgres,
+        *await _collect("Redis", _redis(stores)),
+        *await _collect("S3", _bucket(stores, compare)),
+        *await _collect("Qdrant", _index(stores, open_search, compare)),
+    ]
+
+
+async def _collect(store: str, examination: AsyncIterator[Diagnosis]) -> list[Diagnosis]:
     found = []
-    for store, examination in (
-        ("Postgres", _postgres(stores)),
-        ("Redis", _redis(stores)),
-        ("S3", _bucket(stores)),
-        ("Qdrant", _index(stores, open_search)),
-    ):
-        try:
-            async for diagnosis in examination:
-                found.append(diagnosis)
-        except IntentlogError as error:
-            out_of_reach = isinstance(error, Unavailable)
-            found.append(Diagnosis(store, "unreachable" if out_of_reach else "fail", str(error)))
+    try:
+        async for diagnosis in examination:
+            found.append(diagnosis)
+    except IntentlogError as error:
+        level: Level = "down" if isinstance(error, Unavailable) else "fail"
+        found.append(Diagnosis(store, level, str(error)))
     return found
 
 
@@ -118,7 +126,7 @@ def judge_redis(info: Mapping[str, Any]) -> list[Diagnosis]:
     ]
 
 
-async def _bucket(stores: Stores) -> AsyncIterator[Diagnosis]:
+async def _bucket(stores: Stores, compare: bool) -> AsyncIterator[Diagnosis]:
     await stores.bucket.keys()
     lock = {}
     try:
@@ -132,6 +140,9 @@ async def _bucket(stores: Stores) -> AsyncIterator[Diagnosis]:
     if "Rule" not in lock:  # Or our probe would be locked in too.
         async for diagnosis in _bucket_access(stores):
             yield diagnosis
+    if compare:
+        await check_pairing(stores)
+        yield Diagnosis("S3", "ok", "the prefix belongs to this database")
 
 
 def _judge_bucket(versioning: str | None, lock: Mapping[str, Any]) -> Iterator[Diagnosis]:
@@ -165,12 +176,10 @@ async def _bucket_access(stores: Stores) -> AsyncIterator[Diagnosis]:
         yield Diagnosis("S3", "fail", str(error), fix)
         return
     yield Diagnosis("S3", "ok", "objects can be put, read, listed and deleted")
-    await check_pairing(stores)
-    yield Diagnosis("S3", "ok", "the prefix belongs to this database")
 
 
 async def _index(
-    stores: Stores, open_search: Callable[[], AbstractAsyncContextManager[Search]]
+    stores: Stores, open_search: Callable[[], AbstractAsyncContextManager[Search]], compare: bool
 ) -> AsyncIterator[Diagnosis]:
     async with open_search() as search:
         version = await search.index.version()
@@ -179,7 +188,7 @@ async def _index(
         yield _rule(
             "Qdrant", recent, found, "Upgrade to {}.{} or newer.".format(*SERVER_VERSION_MIN)
         )
-        row = await indexing.find(stores.database)
+        row = await indexing.find(stores.database) if compare else None
         if row is None:
             return
         wanted = embedder_name(search.setting)

@@ -11,7 +11,15 @@ from msgspec.structs import replace
 from intentlog.coordinator import steps
 from intentlog.coordinator.admission import submission
 from intentlog.protocol.decide import result_of
-from intentlog.protocol.errors import CorruptData, IntentlogError, InvalidRequest, NotFound, Problem
+from intentlog.protocol.errors import (
+    CorruptData,
+    IntentlogError,
+    InvalidRequest,
+    NotFound,
+    Problem,
+    Unavailable,
+    WriteFailed,
+)
 from intentlog.protocol.lifecycle import Phase
 from intentlog.protocol.operations.base import Span
 from intentlog.protocol.queue import PARTITIONS, partition_of
@@ -20,7 +28,7 @@ from intentlog.protocol.wire import Receipt, parse_intent
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import read_live
 from intentlog.stores.pack import read_frame
-from intentlog.stores.postgres import dead_letters, history, objects
+from intentlog.stores.postgres import dead_letters, history, inventory, objects
 from intentlog.stores.postgres.history import Attempt, Listed
 
 OPEN_PHASES = ("queued", Phase.DECLARED, Phase.COMMITTED, Phase.COORDINATED)
@@ -80,15 +88,18 @@ async def _queued(stores: Stores, partition: int) -> AsyncIterator[Listed]:
 async def timeline(stores: Stores, intent_id: UUID, episode_id: UUID | None) -> Timeline:
     # The queue first: an intent leaves it only after it has an outcome, so it cannot slip between.
     partitions = range(PARTITIONS) if episode_id is None else [partition_of(episode_id)]
-    waiting = [
-        Event(None, "Redis", "queued", None, f"in partition {p} for {listed.age_seconds:.1f} s")
-        for p in partitions
-        async for listed in _queued(stores, p)
-        if listed.intent_id == intent_id
-    ]
+    waiting, unseen = [], []
+    try:
+        for partition in partitions:
+            async for listed in _queued(stores, partition):
+                if listed.intent_id == intent_id:
+                    where = f"in partition {partition} for {listed.age_seconds:.1f} s"
+                    waiting.append(Event(None, "Redis", "queued", None, where))
+    except Unavailable as error:
+        unseen = [Event(None, "Redis", "unknown", None, str(error))]
     outcomes = await history.outcomes(stores.database, intent_id, episode_id)
     attempts = await history.attempts(stores.database, intent_id, [o.batch_id for o in outcomes])
-    if not (waiting or attempts):
+    if not (waiting or unseen or attempts):
         raise NotFound(
             f"No store knows intent {intent_id}. It was never sent, was turned away as malformed "
             "or unauthorized, or was lost with the queue before a worker took it."
@@ -98,7 +109,7 @@ async def timeline(stores: Stores, intent_id: UUID, episode_id: UUID | None) -> 
     results = list(map(result_of, outcomes))
     return Timeline(
         intent_id,
-        events + waiting,
+        events + waiting + unseen,
         [result for result in results if isinstance(result, Receipt)],
         [result for result in results if isinstance(result, Problem)],
         bool(await dead_letters.find(stores.database, intent_id)),
@@ -106,8 +117,12 @@ async def timeline(stores: Stores, intent_id: UUID, episode_id: UUID | None) -> 
 
 
 async def _events(stores: Stores, attempt: Attempt, outcome: OutcomeRow | None) -> list[Event]:
-    there = attempt.key is not None and await stores.bucket.exists(attempt.key)
-    pack = f"{stores.bucket.url}/{attempt.key}" + ("" if there else " (not there now)")
+    try:
+        there = attempt.key is not None and await stores.bucket.exists(attempt.key)
+        remark = "" if there else " (not there now)"
+    except Unavailable:
+        there, remark = False, " (S3 is out of reach)"
+    pack = f"{stores.bucket.url}/{attempt.key}{remark}"
     decision = f"{outcome.operation}, by {outcome.principal}" if outcome else ""
     indexed = attempt.completed_at != attempt.coordinated_at
     happened = [
@@ -147,13 +162,18 @@ async def resubmit(stores: Stores, letter: DeadLetterRow) -> Receipt:
     dead = read_frame(memoryview(await read_live(stores, letter.batch_id, key, span)))
     if dead is None:
         raise CorruptData(f"The frame of intent {letter.intent_id} is blank. It was discarded.")
-    intent = replace(dead.intent, id=uuid5(letter.intent_id, "resubmitted"), key=None, order=None)
-    fresh = submission(intent, letter.workspace_id, dead.principal, dead.content)
+    fresh, earlier = dead, None
+    while fresh is dead or (earlier and earlier.code not in (None, WriteFailed.code)):
+        # If an earlier resubmission was refused, its id stays refused, so take the next one.
+        new_id = uuid5(fresh.key.intent_id, "resubmitted")
+        intent = replace(dead.intent, id=new_id, key=None, order=None)
+        fresh = submission(intent, letter.workspace_id, dead.principal, dead.content)
+        earlier = await inventory.outcome(stores.database, fresh.key)
     while (verdict := await steps.write(stores, [fresh])) is None:
         pass
     [result] = verdict.results
     # A second failure leaves a dead letter of its own. After any other refusal, this one is kept.
-    if isinstance(result, Receipt) or result.code == "failed":
+    if isinstance(result, Receipt) or result.code == WriteFailed.code:
         await dead_letters.discard(stores.database, letter)
     if isinstance(result, Problem):
         raise IntentlogError.from_problem(result)

@@ -76,7 +76,8 @@ async def _copy_next(
     for batch_id in batch_ids:
         try:
             await filler.add(batch_id)
-        except CorruptData:
+        except CorruptData as error:
+            await indexing.set_aside(stores.database, batch_id, str(error))
             result.unreadable.append(batch_id)
     await filler.flush()
     await search.index.write_mark(building.collection, mark)

@@ -4,10 +4,11 @@ from collections.abc import AsyncIterator
 
 from intentlog.protocol.errors import CorruptData
 from intentlog.protocol.limits import DEAD_LETTER_DAYS
+from intentlog.recovery.frames import verified_frames
 from intentlog.recovery.report import Report
 from intentlog.stores.bundle import OUR_OTHER_KEYS, Stores
 from intentlog.stores.pack import blank_frames
-from intentlog.stores.postgres import dead_letters, objects
+from intentlog.stores.postgres import dead_letters, inventory, objects
 from intentlog.stores.postgres.objects import Retired, Untidy
 
 UNKNOWN_OBJECT = (
@@ -49,6 +50,8 @@ async def scrub(stores: Stores, pack: Untidy) -> bool:
             return False  # Another sweep has just replaced it.
         raise CorruptData(f"The pack {pack.key} is missing from S3. Run `intentlog check`.")
     copy = blank_frames(pack.batch_id, data, set(pack.unused_frames))
+    # The original is about to be deleted, so one bad read must not become the only copy.
+    verified_frames(await inventory.batch(stores.database, pack.batch_id), copy)
     return await replace_pack(stores, pack, copy)
 
 
@@ -94,18 +97,26 @@ async def strays(stores: Stores) -> AsyncIterator[tuple[str, Retired | None]]:
 
 
 async def delete_object(stores: Stores, retired: Retired, report: Report) -> None:
-    if retired.live_key and not await stores.bucket.exists(retired.live_key):
-        live = await objects.live_keys(stores.database, [retired.batch_id])
-        if live.get(retired.batch_id) != retired.live_key:
-            return  # The pack has just moved again. The next sweep sees where to.
-        raise CorruptData(
-            f"It is retired, but the pack that replaced it, {retired.live_key}, is missing. "
-            "It was kept, as it may be the only copy. Run `intentlog check --repair`."
-        )
-    if report.dry_run:
-        found = await stores.bucket.exists(retired.key)
-    else:
-        found = await stores.bucket.delete(retired.key)
+    if await stores.bucket.versions(retired.key):
+        if not await _superseded(stores, retired):
+            return
+        if report.dry_run or await stores.bucket.delete(retired.key):
+            report.note("deleted", f"object {retired.key}", "retired")
+    if not report.dry_run:
         await objects.mark_deleted(stores.database, retired.key)
-    if found:
-        report.note("deleted", f"object {retired.key}", "retired")
+
+
+async def _superseded(stores: Stores, retired: Retired) -> bool:
+    """Read the live pack back: all that the batch still needs must be intact there."""
+    record = await inventory.batch(stores.database, retired.batch_id)
+    try:
+        verified_frames(record, await stores.bucket.get(record.key) if record.key else None)
+    except CorruptData as error:
+        live = await objects.live_keys(stores.database, [retired.batch_id])
+        if live.get(retired.batch_id) != record.key:
+            return False  # The pack has just moved again. The next sweep sees where to.
+        raise CorruptData(
+            f"It is retired, but the pack that replaced it, {record.key}, is missing or damaged. "
+            "It was kept, as it may be the only copy. Run `intentlog check --repair`."
+        ) from error
+    return True

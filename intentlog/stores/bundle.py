@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from intentlog.protocol.errors import BadSetup
 from intentlog.settings import Settings
-from intentlog.stores.postgres import schema
+from intentlog.stores.postgres import objects, schema
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.redis import Queue
 from intentlog.stores.s3 import Bucket
@@ -39,19 +39,36 @@ async def open_stores(settings: Settings) -> AsyncIterator[Stores]:
 async def prepare(stores: Stores) -> list[str]:
     """Migrate the database and pair it with the bucket. Return the migrations applied."""
     applied = await schema.migrate(stores.database)
-    await check_pairing(stores)
+    if not await check_pairing(stores):
+        await stores.bucket.put(MARKER_KEY, await _marker(stores))
     return applied
 
 
-async def check_pairing(stores: Stores) -> None:
-    """Refuse a bucket that belongs to another database, whose packs a sweep could destroy."""
-    ours = str(await schema.database_id(stores.database)).encode()
-    theirs = await stores.bucket.get(MARKER_KEY)
-    if theirs is None:
-        await stores.bucket.put(MARKER_KEY, ours)
-    elif theirs != ours:
+async def check_pairing(stores: Stores) -> bool:
+    """Refuse a prefix that is not this database's. Return whether it is marked as that yet."""
+    if await has_our_marker(stores):
+        return True
+    keys = await objects.some_live_keys(stores.database)
+    if keys and not any([await stores.bucket.exists(key) for key in keys]):
+        raise BadSetup(
+            f"{stores.bucket.url} has none of this database's newest packs, such as {keys[0]}. "
+            "Nothing was changed. Check INTENTLOG_S3_URL. If they are lost for good, go on by "
+            f"putting an object {MARKER_KEY} there that holds {(await _marker(stores)).decode()}."
+        )
+    return False
+
+
+async def has_our_marker(stores: Stores) -> bool:
+    """Raise if the marker is another database's, whose packs a sweep could destroy."""
+    ours, found = await _marker(stores), await stores.bucket.get(MARKER_KEY)
+    if found is not None and found.strip() != ours:
         raise BadSetup(
             f"{stores.bucket.url}/{MARKER_KEY} names another database than this one "
             f"({ours.decode()}). Nothing in the bucket was changed. Check INTENTLOG_POSTGRES_URL, "
             "or give this database a prefix of its own in INTENTLOG_S3_URL."
         )
+    return found is not None
+
+
+async def _marker(stores: Stores) -> bytes:
+    return str(await schema.database_id(stores.database)).encode()

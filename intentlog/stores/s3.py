@@ -85,7 +85,7 @@ class Bucket:
         In a versioned bucket, a plain DELETE would only hide the bytes.
         """
         deleted: set[str] = set()
-        while versions := await self._versions(key):
+        while versions := await self.versions(key):
             if deleted.intersection(versions):
                 raise Unavailable(f"S3 confirmed a delete, but still lists {self.url}/{key}.")
             for version in versions:
@@ -126,7 +126,7 @@ class Bucket:
                 raise
             return dict(found.get("ObjectLockConfiguration", {}))
 
-    async def _versions(self, key: str) -> list[str]:
+    async def versions(self, key: str) -> list[str]:
         full_key = self._prefix + key
         async with self._call("LIST"):
             page = await self._client.list_object_versions(Bucket=self._name, Prefix=full_key)

@@ -65,7 +65,7 @@ MUTATIONS = (
     Mutation(
         "ignore-the-writers-order",
         "reordered",
-        [Edit("protocol/decide.py", "ahead = self._take_turn(submission)", "ahead = 0")],
+        [Edit("protocol/decide.py", "return ahead, newest", "return 0, newest")],
     ),
     Mutation(
         "commit-without-the-pack",
@@ -80,7 +80,7 @@ MUTATIONS = (
     Mutation(
         "never-delete-retired-objects",
         "stray object",
-        [Edit("stores/s3.py", "versions := await self._versions(key)", "versions := []")],
+        [Edit("stores/s3.py", "versions := await self.versions(key)", "versions := []")],
     ),
     Mutation(
         "never-blank-unused-frames",
@@ -95,7 +95,7 @@ MUTATIONS = (
     Mutation(
         "seal-under-the-wrong-root",
         "bad seal",
-        [Edit("protocol/roots.py", "EPISODE_ROOT:v3:", "EPISODE_ROOT:v2:")],
+        [Edit("protocol/roots.py", 'b"EPISODE_ROOT:', 'b"EPISODE_TOOT:')],
     ),
     Mutation(
         "unlink-the-audit-chain",

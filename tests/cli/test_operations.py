@@ -1,7 +1,9 @@
 """The operators' commands, each in a process of its own."""
 
+import json
 import secrets
 from functools import partial
+from uuid import uuid4
 
 import pytest
 
@@ -56,6 +58,15 @@ async def test_dead_letters_are_shown_submitted_anew_discarded_or_expire(world, 
     assert await world.contents(episode_id) == [b"DEAD0"]
     assert (await world.everything_in_s3()).count(b"DEAD") == 1
     assert (await cli("intents", "resubmit", old)).code == 2
+
+
+async def test_a_dead_letter_that_was_resubmitted_too_early_can_be_again(world, cli):
+    episode_id = uuid4()
+    dead = await world.dead_letter(episode_id, b"early")
+    assert (await cli("intents", "resubmit", dead)).code == 2
+    await world.write(intent(episode_id, "open", agent="a"))
+    assert (await cli("intents", "resubmit", dead)).code == 0
+    assert await world.contents(episode_id) == [b"early"]
 
 
 async def test_check_reindex_and_doctor_reach_the_index_while_the_service_has_it(service, cli):
@@ -117,10 +128,13 @@ async def test_doctor_fails_fsync_off_and_an_old_server(world):
     assert [item.found for item in found if item.level == "fail"] == ["version 13", "fsync = off"]
 
 
-async def test_doctor_goes_on_past_a_store_that_is_down(world, cli):
-    done = await cli(
-        "doctor", env=world.env | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}
-    )
-    assert done.code == 3
-    assert "unreachable S3" in done.out
-    assert "ok    Qdrant" in done.out
+@pytest.mark.parametrize(
+    ("store", "setting", "scheme"),
+    [("S3", "AWS_ENDPOINT_URL", "http"), ("Postgres", "INTENTLOG_POSTGRES_URL", "postgres")],
+)
+async def test_doctor_blames_only_the_store_that_is_down(world, cli, store, setting, scheme):
+    nowhere = {setting: f"{scheme}://127.0.0.1:{free_port()}"}
+    done = await cli("doctor", "--json", env=world.env | nowhere)
+    found = json.loads(done.out)
+    assert (done.code, len({item["store"] for item in found})) == (3, 4)
+    assert [item["store"] for item in found if item["level"] != "ok"] == [store]

@@ -41,7 +41,10 @@ async def snapshot(world):
     ("damage", "kinds"),
     [
         ("DELETE FROM segments WHERE sequence_index = 1", ["broken_spine", "extra_point"]),
-        ("UPDATE segments SET node_id = gen_random_uuid()", ["broken_seal", "broken_spine"]),
+        (
+            "UPDATE segments SET node_id = gen_random_uuid()",
+            ["broken_seal", "broken_spine", *["wrong_row"] * 3],
+        ),
         (
             "UPDATE segments SET content_hash = sha256('') WHERE sequence_index = 0",
             ["broken_seal", "broken_spine", "corrupt_object"],
@@ -54,6 +57,11 @@ async def snapshot(world):
             ["broken_audit_chain"],
         ),
         ("UPDATE seals SET episode_root_hash = sha256('')", ["broken_seal"]),
+        ("UPDATE segments SET frame_length = 9 WHERE sequence_index = 0", ["wrong_row"]),
+        ("UPDATE segments SET metadata = '{}' WHERE sequence_index = 0", ["wrong_row"]),
+        ("UPDATE segments SET created_at = 'infinity'", ["wrong_row"]),
+        ("DELETE FROM outcomes WHERE sequence_index = 1", ["wrong_row"]),
+        ("UPDATE batches SET unused_frames = '{18}' WHERE id = 1", ["wrong_row"]),
         ("DELETE FROM seals", ["broken_seal"]),
         ("DELETE FROM outcomes WHERE operation = 'EPISODE_CREATE'", ["stray_frame"]),
     ],
@@ -66,37 +74,79 @@ async def test_damage_to_the_record_is_named_and_never_papered_over(world, seale
     before = await snapshot(world)
     assert await world.check() == kinds
     await world.check(repair=True)
+    await sweep(world.stores, full=True)
     assert await snapshot(world) == before
     assert await world.check() == [kind for kind in kinds if kind != "extra_point"]
 
 
-@pytest.mark.parametrize("kind", ["missing_object", "corrupt_object"])
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("missing_object", None),
+        ("corrupt_object", (b"two", b"2wo")),
+        ("corrupt_object", (b"ILPK\0\1", b"ILPK\0\3")),
+    ],
+)
 async def test_a_damaged_pack_with_no_other_copy_is_named_and_its_points_are_kept(
-    world, sealed, kind
+    world, sealed, kind, change
 ):
     key = await first_pack(world)
     pack = await world.stores.bucket.get(key)
     await world.stores.bucket.delete(key)
-    if kind == "corrupt_object":
-        await world.stores.bucket.put(key, pack.replace(b"two", b"2wo"))
+    if change:
+        await world.stores.bucket.put(key, pack.replace(*change))
     assert await world.check(repair=True) == [kind]
     await world.stores.bucket.put(key, pack)
     assert await world.check() == []
 
 
-async def test_a_retired_pack_outlives_a_lost_replacement_and_restores_it(world):
-    episode_id = await world.new_episode()
-    await world.write((intent(episode_id, "append"), b"kept"), (intent(uuid4(), "append"), b"GONE"))
-    [untidy] = await objects.untidy(world.stores.database, after=0, limit=9)
-    await scrub(world.stores, untidy)
-    await world.stores.bucket.delete((await objects.live_keys(world.stores.database, [2]))[2])
+@pytest.fixture
+async def untidy(world):
+    """Batch 1, whose pack holds one segment and one refused frame."""
+    episode_id = uuid4()
+    appends = (intent(episode_id, "append"), b"kept"), (intent(uuid4(), "append"), b"GONE")
+    await world.write(intent(episode_id, "open", agent="a"), *appends)
+    [pack] = await objects.untidy(world.stores.database, after=0, limit=9)
+    return episode_id, pack
+
+
+@pytest.mark.parametrize("kind", ["missing_object", "corrupt_object"])
+async def test_a_retired_pack_outlives_a_bad_replacement_and_restores_it(world, untidy, kind):
+    episode_id, pack = untidy
+    await scrub(world.stores, pack)
+    await world.stores.bucket.delete(await first_pack(world))
+    if kind == "corrupt_object":
+        await world.stores.bucket.put(await first_pack(world), b"ILPK")
 
     assert not (await sweep(world.stores, full=True)).finished
-    assert untidy.key in await world.keys()
-    assert await world.check(repair=True) == ["missing_object+"]
+    assert pack.key in await world.keys()
+    assert await world.check(repair=True) == [f"{kind}+"]
     await world.converge()
     assert await world.contents(episode_id) == [b"kept"]
     assert b"GONE" not in await world.everything_in_s3()
+
+
+async def test_one_bad_read_does_not_become_the_only_copy(world, untidy, monkeypatch):
+    get = world.stores.bucket.get
+
+    async def flips_a_bit(key, span=None):
+        return (await get(key, span)).replace(b"kept", b"kepu")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(world.stores.bucket, "get", flips_a_bit)
+        assert not (await sweep(world.stores)).finished
+    await world.converge()
+    assert await world.contents(untidy[0]) == [b"kept"]
+
+
+async def test_a_restored_database_finds_a_pack_that_moved_after_its_backup(world, untidy):
+    episode_id, pack = untidy
+    await world.converge()
+    await world.sql("DELETE FROM intentlog.objects WHERE state = 'live'")
+    await world.sql("UPDATE intentlog.objects SET state = 'live', delete_at = NULL")
+    await world.sql("UPDATE intentlog.batches SET unused_frames = $1", pack.unused_frames)
+    assert await world.check(repair=True) == ["missing_object+", "stray_object"]
+    assert await world.contents(episode_id) == [b"kept"]
 
 
 async def test_an_object_that_postgres_never_heard_of_is_reported_and_kept(world, sealed):

@@ -1,6 +1,7 @@
 """Faults of whole stores and whole processes, each made from outside the product."""
 
 import asyncio
+import itertools
 import os
 import shutil
 import signal
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
+from uuid import UUID
 
 import pytest
 import structlog
@@ -82,6 +84,21 @@ async def test_a_worker_that_alone_cannot_reach_s3_steps_aside(world):
             await asyncio.gather(*(log.episode(id_).wait_sealed() for id_ in episodes))
         proxy.mode = "pass"
     assert [await world.contents(episode_id) for episode_id in episodes] == [[b"x"]] * 12
+
+
+async def test_a_batch_that_would_stick_anywhere_is_not_passed_around(world):
+    locked, free = UUID(int=PARTITIONS), UUID(int=PARTITIONS + 1)  # In different lanes.
+    await world.write(*(intent(id_, "open", agent="a") for id_ in (locked, free)))
+    async with (
+        world.serving(["worker"], INTENTLOG_LEASE_SECONDS="0.2"),
+        Client.from_env(world.env) as log,
+        world.stores.database.transaction(timeout_seconds=120) as tx,
+    ):
+        await tx.execute("SELECT FROM intentlog.episodes WHERE id = $1 FOR UPDATE", locked)
+        waiting = await log.episode(locked).submit("waits")
+        await asyncio.sleep(1.5)
+        await log.episode(free).append("does not")
+        assert not waiting.done()
 
 
 async def test_work_resumes_when_redis_comes_back_empty_or_resets_connections(world):
@@ -224,18 +241,20 @@ async def test_an_entry_that_kills_even_its_refusal_is_dropped_with_an_answer(wo
     ]
 
 
-async def test_deaths_during_an_outage_do_not_count_against_an_entry(world, monkeypatch):
-    episode_id, tries = await world.new_episode(), []
+@pytest.mark.parametrize("ending", [(Unavailable("S3 is down."), Crash), [asyncio.CancelledError]])
+async def test_an_outage_or_a_clean_stop_does_not_count_against_an_entry(
+    world, monkeypatch, ending
+):
+    episode_id, errors = await world.new_episode(), itertools.cycle(ending)
     await world.enqueue((intent(episode_id, "append"), b"innocent"))
 
-    async def down_and_then_killed(key, data):
-        tries.append(key)
-        raise Unavailable("S3 is down.") if len(tries) % 2 else Crash
+    async def put(key, data):
+        raise next(errors)
 
     with monkeypatch.context() as patch:
-        patch.setattr(world.stores.bucket, "put", down_and_then_killed)
+        patch.setattr(world.stores.bucket, "put", put)
         for _ in range(2 * (TAKES_MAX + STRIKES_MAX)):
-            with pytest.raises(Crash):
+            with pytest.raises(ending[-1]):
                 await Worker(world.stores).run_once()
     await world.converge()
     assert await world.contents(episode_id) == [b"innocent"]

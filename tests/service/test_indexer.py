@@ -28,13 +28,14 @@ async def test_a_long_text_is_searchable_to_its_end_and_crowds_out_nothing(world
 
 
 async def test_a_damaged_pack_is_never_served_and_holds_up_no_other_batch(world):
-    episode_id = await world.new_episode(b"walrus one")
+    episode_id = await world.new_episode(b"walrus one", b"narwhal")
     [key] = await world.keys()
     pack = await world.stores.bucket.get(key)
     await world.stores.bucket.put(key, pack.replace(b"walrus one", b"walrus 666"))
     await world.new_episode(b"walrus two")
     await world.index_all()
     assert await world.phases() == ["coordinated", "complete"]
+    assert await world.find("narwhal") == ["narwhal"]
     assert await world.find("walrus") == ["walrus two"]
     await world.stores.bucket.put(key, pack)
     await world.converge()

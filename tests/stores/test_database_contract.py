@@ -66,3 +66,12 @@ async def test_a_token_is_stored_hashed_and_revoked_at_once(world):
     for workspace, scopes in (("has space", ["read"]), ("fine", ["root"]), ("fine", [])):
         with pytest.raises(InvalidRequest):
             await tokens.create(database, workspace, scopes)
+
+
+async def test_a_mistyped_prefix_is_not_adopted(world):
+    await world.new_episode(b"x")
+    typo = world.env | {"INTENTLOG_S3_URL": world.env["INTENTLOG_S3_URL"] + "-typo"}
+    async with open_stores(Settings.from_env(typo)) as stores:
+        with pytest.raises(BadSetup, match="none of this database's"):
+            await prepare(stores)
+        assert await stores.bucket.keys() == []

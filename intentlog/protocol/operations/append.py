@@ -33,6 +33,17 @@ class Append(Operation, frozen=True, tag="append"):
         if self.metadata is not None:
             _check_metadata(self.metadata, METADATA_DEPTH_MAX)
 
+    def columns(self, content: bytes, default_agent: str) -> dict[str, Any]:
+        """Return the columns of a segment that are simply what its writer said."""
+        metadata = None if self.metadata is None else msgspec.json.encode(self.metadata).decode()
+        return {
+            "type": self.type,
+            "agent": self.agent or default_agent,
+            "media_type": self.media_type,
+            "metadata": metadata,
+            "searchable": self.index and bool(content),
+        }
+
     def decide(self, at: Situation) -> Change:
         episode = at.episode
         if not _may_land(episode, at):
@@ -45,12 +56,8 @@ class Append(Operation, frozen=True, tag="append"):
             episode_id=episode.id,
             sequence_index=episode.segment_count,
             node_id=at.new_id(),
-            type=self.type,
-            agent=self.agent or episode.agent,
-            media_type=self.media_type,
-            metadata=None if self.metadata is None else msgspec.json.encode(self.metadata).decode(),
             content_hash=sha3(at.content),
-            searchable=self.index and bool(at.content),
+            **self.columns(at.content, episode.agent),
             intent_id=at.intent_id,
             batch_id=at.batch_id,
             frame_offset=at.frame.offset,

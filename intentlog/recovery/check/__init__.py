@@ -11,7 +11,8 @@ from intentlog.recovery.check.episodes import check_episode, check_tips
 from intentlog.recovery.check.findings import Finding, Kind
 from intentlog.recovery.check.packs import check_listing, check_pack
 from intentlog.recovery.check.points import Points
-from intentlog.stores.bundle import Stores, check_pairing
+from intentlog.recovery.check.rows import check_rows
+from intentlog.stores.bundle import Stores, has_our_marker
 from intentlog.stores.postgres import indexing, inventory
 
 _LINES_MAX = 1000
@@ -43,7 +44,7 @@ async def check(
     repair: bool = False,
     on_finding: Callable[[Line], None] = lambda _: None,
 ) -> Checked:
-    await check_pairing(stores)
+    await has_our_marker(stores)  # Another database's stops it. With none, the findings say more.
     result = Checked()
     async for finding in _findings(stores, search, result):
         try:
@@ -86,9 +87,13 @@ async def _findings(stores: Stores, search: Search, result: Checked) -> AsyncIte
 
 async def _check_batch(stores: Stores, points: Points | None, batch_id: int) -> list[Finding]:
     record = await inventory.batch(stores.database, batch_id)
-    findings, frames = await check_pack(stores, batch_id, record)
-    if points and frames:
-        findings += await points.missing(batch_id, record, frames)
+    findings, frames = await check_pack(stores, record)
+    if frames:
+        findings += check_rows(record, frames)
+        try:
+            findings += await points.missing(record, frames) if points else []
+        except ValueError as error:
+            findings.append(Finding(Kind.WRONG_ROW, f"batch {batch_id}", f"in a segment, {error}"))
     detail = f"it has no row, though batch {batch_id} holds segments of it"
     orphaned = {segment.episode_id for workspace, segment in record.segments if workspace is None}
     return findings + [Finding(Kind.BROKEN_SPINE, f"episode {id_}", detail) for id_ in orphaned]

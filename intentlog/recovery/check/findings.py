@@ -13,6 +13,7 @@ class Kind(StrEnum):
     BROKEN_SPINE = "broken_spine"
     BROKEN_AUDIT_CHAIN = "broken_audit_chain"
     BROKEN_SEAL = "broken_seal"
+    WRONG_ROW = "wrong_row"
     WRONG_TIP = "wrong_tip"
     MISSING_POINT = "missing_point"
     EXTRA_POINT = "extra_point"

@@ -11,7 +11,7 @@ from intentlog.protocol.errors import CorruptData
 from intentlog.protocol.rows import SegmentRow
 from intentlog.protocol.text import passages
 from intentlog.recovery.check.findings import Finding, Kind
-from intentlog.recovery.check.packs import Frames
+from intentlog.recovery.frames import Frame
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import read_content
 from intentlog.stores.index import Place
@@ -31,13 +31,14 @@ class Points:
         # How many passages each segment has, so that its content is seldom read a second time.
         self._passage_counts: OrderedDict[UUID, int] = OrderedDict()
 
-    async def missing(self, batch_id: int, record: BatchRecord, frames: Frames) -> list[Finding]:
+    async def missing(self, record: BatchRecord, frames: dict[int, Frame]) -> list[Finding]:
+        batch_id = record.batch_id
         if record.indexed_in != self._row.collection:
             return []  # It still waits for the indexer.
         wanted: dict[UUID, SegmentRow] = {}
         for workspace_id, segment in record.segments:
             if segment.searchable and workspace_id is not None:
-                content = frames[segment.frame_offset].content
+                content = frames[segment.frame_offset].submission.content
                 ids = [point_id(p) for p, _ in placed_passages(workspace_id, segment, content)]
                 wanted |= dict.fromkeys(ids, segment)
                 self._remember(segment, len(ids))
@@ -82,7 +83,7 @@ class Points:
             after = page[-1][0]
 
     def wiped(self) -> Finding:
-        detail = "the collection is gone; an indexer will fill it again"
+        detail = "it is gone, and search is empty until an indexer has filled it again"
         return Finding(
             Kind.MISSING_POINT, f"collection {self._row.collection}", detail, self._refill
         )

@@ -111,12 +111,13 @@ async def complete(
 
 
 async def set_aside(database: Database, batch_id: int, reason: str) -> None:
-    """Let the batches behind one that cannot be indexed go first."""
+    """Keep a batch that cannot be indexed in the backlog, and let those behind it go first."""
     await database.fetch(
         """
         UPDATE intentlog.batches
-        SET reason = $2, lease_expires_at = now() + make_interval(secs => $3)
-        WHERE id = $1 AND phase = 'coordinated'
+        SET phase = 'coordinated', completed_at = NULL, index_mark = NULL,
+            reason = $2, lease_expires_at = now() + make_interval(secs => $3)
+        WHERE id = $1 AND phase IN ('coordinated', 'complete')
         """,
         batch_id,
         reason,

@@ -24,10 +24,12 @@ _PAGE = 1000
 class BatchRecord(NamedTuple):
     """What Postgres says that one committed batch holds."""
 
+    batch_id: int
     key: str | None
     unused_frames: list[int]
     indexed_in: str | None  # The collection that should have its points.
     used_frames: dict[int, UUID]  # The intent at each offset that something points to.
+    receipts: dict[int, tuple[UUID, int | None, bytes | None]]  # Each commit's, by its offset.
     segments: list[tuple[int | None, SegmentRow]]  # After its episode's workspace, if it has one.
 
 
@@ -56,14 +58,16 @@ async def committed_batches(database: Database) -> AsyncIterator[int]:
 async def batch(database: Database, batch_id: int) -> BatchRecord:
     [row] = await database.fetch(
         """
-        WITH used AS (
-            SELECT DISTINCT o.frame_offset, o.intent_id
+        WITH committed AS (
+            SELECT DISTINCT o.*
             FROM intentlog.batches b, unnest(intent_ids, episode_ids) AS named(intent, episode),
             LATERAL (
                 SELECT * FROM intentlog.outcomes
                 WHERE scope_id IN (named.episode, $2) AND intent_id = named.intent OFFSET 0
             ) o
             WHERE b.id = $1 AND o.batch_id = $1 AND o.code IS NULL
+        ), used AS (
+            SELECT frame_offset, intent_id FROM committed
             UNION SELECT frame_offset, intent_id FROM intentlog.dead_letters WHERE batch_id = $1
             UNION SELECT frame_offset, intent_id FROM intentlog.segments WHERE batch_id = $1
         )
@@ -71,7 +75,8 @@ async def batch(database: Database, batch_id: int) -> BatchRecord:
                unused_frames,
                (SELECT collection FROM intentlog.indexes
                 WHERE state = 'active' AND phase = 'complete'),
-               ARRAY(SELECT (frame_offset, intent_id) FROM used)
+               ARRAY(SELECT (frame_offset, intent_id) FROM used),
+               ARRAY(SELECT (frame_offset, node_id, sequence_index, content_hash) FROM committed)
         FROM intentlog.batches WHERE id = $1
         """,
         batch_id,
@@ -86,7 +91,8 @@ async def batch(database: Database, batch_id: int) -> BatchRecord:
         batch_id,
     )
     placed = [(segment[0], SegmentRow(*segment[1:])) for segment in segments]
-    return BatchRecord(row[0], row[1], row[2], dict(row[3]), placed)
+    receipts = {receipt[0]: receipt[1:] for receipt in row[4]}
+    return BatchRecord(batch_id, row[0], row[1], row[2], dict(row[3]), receipts, placed)
 
 
 async def outcome(database: Database, key: IntentKey) -> OutcomeRow | None:

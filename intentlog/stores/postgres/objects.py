@@ -20,7 +20,6 @@ class Untidy(NamedTuple):
 class Retired(NamedTuple):
     key: str
     batch_id: int
-    live_key: str | None
     scheduled: bool = True  # Whether an ordinary sweep will still visit it.
 
 
@@ -30,6 +29,11 @@ async def live_keys(database: Database, batch_ids: Collection[int]) -> dict[int,
         list(batch_ids),
     )
     return {row["batch_id"]: row["key"] for row in rows}
+
+
+async def some_live_keys(database: Database) -> list[str]:
+    sql = "SELECT key FROM intentlog.objects WHERE state = 'live' ORDER BY batch_id DESC LIMIT 10"
+    return [row[0] for row in await database.fetch(sql)]
 
 
 async def untidy(database: Database, *, after: int, limit: int) -> list[Untidy]:
@@ -118,10 +122,7 @@ async def due_for_deletion(database: Database, *, after: str, limit: int) -> lis
     rows = await database.fetch(
         """
         WITH due AS MATERIALIZED (SELECT * FROM intentlog.objects WHERE delete_at <= now())
-        SELECT key, batch_id,
-               (SELECT key AS live_key FROM intentlog.objects
-                WHERE batch_id = due.batch_id AND state = 'live')
-        FROM due WHERE key > $1 ORDER BY key LIMIT $2
+        SELECT key, batch_id FROM due WHERE key > $1 ORDER BY key LIMIT $2
         """,
         after,
         limit,
@@ -133,27 +134,13 @@ async def unwanted(database: Database, keys: Sequence[str]) -> list[tuple[str, R
     """Return those of `keys` that are retired or unknown, with None for an unknown one."""
     rows = await database.fetch(
         """
-        SELECT listed, o.batch_id,
-               (SELECT key FROM intentlog.objects WHERE batch_id = o.batch_id AND state = 'live'),
-               o.delete_at IS NOT NULL
+        SELECT listed, o.batch_id, o.delete_at IS NOT NULL
         FROM unnest($1::text[]) listed LEFT JOIN intentlog.objects o ON o.key = listed
         WHERE o.state IS NULL OR o.state = 'retired'
         """,
         keys,
     )
     return [(row[0], Retired(*row) if row[1] else None) for row in rows]
-
-
-async def retired_keys(database: Database, batch_id: int) -> list[str]:
-    """Return the keys that a batch once had, newest first."""
-    rows = await database.fetch(
-        """
-        SELECT key FROM intentlog.objects
-        WHERE key >= $1 || '/' AND key < $1 || '0' AND state = 'retired' ORDER BY declared_at DESC
-        """,
-        str(batch_id),  # A batch's keys all start with its id and a slash, which sorts before 0.
-    )
-    return [row[0] for row in rows]
 
 
 async def mark_unused(database: Database, batch_id: int, frame_offset: int) -> None:

@@ -40,7 +40,7 @@ async def set_mark(database: Database, building: IndexRow, mark: int) -> None:
 
 
 async def switch(database: Database, building: IndexRow) -> int | None:
-    """Make it the active index, and return how many batches it left to the indexers."""
+    """Make it the active index, and return how many batches wait for the indexers."""
     async with database.transaction() as tx:
         rows = await tx.fetch(
             "SELECT * FROM intentlog.indexes WHERE state <> 'retired' ORDER BY state FOR UPDATE"
@@ -50,7 +50,9 @@ async def switch(database: Database, building: IndexRow) -> int | None:
             return None
         await tx.execute("UPDATE intentlog.indexes SET state = 'retired' WHERE state = 'active'")
         await tx.execute("UPDATE intentlog.indexes SET state = 'active' WHERE state = 'building'")
-        return await reopen(tx, marks[building.collection], None)
+        await reopen(tx, marks[building.collection], None)
+        backlog = "SELECT count(*) FROM intentlog.batches WHERE phase = 'coordinated'"
+        return int(await tx.fetchval(backlog))
 
 
 async def give_up(database: Database, building: IndexRow) -> None:

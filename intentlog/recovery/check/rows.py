@@ -1,0 +1,37 @@
+"""What no root binds: a segment's other columns and its outcome, against its frame."""
+
+from collections.abc import Iterator, Mapping
+
+from intentlog.protocol.operations import Append
+from intentlog.protocol.rows import SegmentRow
+from intentlog.recovery.check.findings import Finding, Kind
+from intentlog.recovery.frames import Frame
+from intentlog.stores.postgres.inventory import BatchRecord
+
+
+def check_rows(record: BatchRecord, frames: Mapping[int, Frame]) -> Iterator[Finding]:
+    subject = f"batch {record.batch_id}"
+    for offset in sorted(record.used_frames.keys() & set(record.unused_frames)):
+        detail = f"the frame of intent {record.used_frames[offset]} is used, but listed as unused"
+        yield Finding(Kind.WRONG_ROW, subject, detail)
+    for _, segment in record.segments:
+        wrong = _disagreements(segment, frames[segment.frame_offset])
+        receipt = (segment.node_id, segment.sequence_index, segment.content_hash)
+        if record.receipts.get(segment.frame_offset) != receipt:
+            wrong.append("outcome")
+        if wrong:
+            which = f"segment {segment.sequence_index} of episode {segment.episode_id}"
+            yield Finding(Kind.WRONG_ROW, subject, f"{which} has a wrong {', '.join(wrong)}")
+
+
+def _disagreements(segment: SegmentRow, frame: Frame) -> list[str]:
+    intent, op = frame.submission.intent, frame.submission.intent.op
+    if not isinstance(op, Append):
+        return ["frame_offset"]
+    expected = {
+        "episode_id": intent.episode,
+        "frame_length": frame.length,
+        "claimed_at_ms": intent.time_ms,
+        **op.columns(frame.submission.content, segment.agent),
+    }
+    return [name for name, value in expected.items() if getattr(segment, name) != value]

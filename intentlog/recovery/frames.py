@@ -1,0 +1,30 @@
+"""Does a pack hold all that Postgres says it does? Nothing is replaced or deleted unless so."""
+
+from typing import NamedTuple
+
+from intentlog.protocol.decide import Submission
+from intentlog.protocol.errors import CorruptData
+from intentlog.protocol.generic.encoding import sha3
+from intentlog.stores.pack import read_pack
+from intentlog.stores.postgres.inventory import BatchRecord
+
+
+class Frame(NamedTuple):
+    submission: Submission
+    length: int
+
+
+def verified_frames(record: BatchRecord, pack: bytes | None) -> dict[int, Frame]:
+    """Return a pack's frames by offset, or raise `CorruptData` if a used one is not intact."""
+    items = [] if pack is None else read_pack(record.batch_id, pack)
+    frames = {span.offset: Frame(found, span.length) for found, span in items if span}
+    for offset, intent_id in record.used_frames.items():
+        if offset not in frames or frames[offset].submission.key.intent_id != intent_id:
+            raise CorruptData(f"The frame of intent {intent_id} is not there.")
+    for _, segment in record.segments:
+        if sha3(frames[segment.frame_offset].submission.content) != segment.content_hash:
+            raise CorruptData(
+                f"Segment {segment.sequence_index} of episode {segment.episode_id} does not "
+                "match the hash that Postgres has for it."
+            )
+    return frames
