@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import asyncpg
-import boto3  # type: ignore[import-untyped]
+import boto3  # type: ignore[import-untyped]from contextlib import suppress
 import psutil
 
 from intentlog.local import LocalStack, Server
@@ -53,6 +53,17 @@ def family(pid: int) -> list[psutil.Process]:
 
 def descendants() -> set[psutil.Process]:
     return set(psutil.Process().children(recursive=True))
+
+
+def started_since(before: set[psutil.Process]) -> set[psutil.Process]:
+    """Leave out what older children start: other tests' Postgres forks when it likes."""
+    theirs = {process.pid for process in before}
+    new = set()
+    for process in descendants() - before:
+        with suppress(psutil.NoSuchProcess):
+            if process.ppid() not in theirs:
+                new.add(process)
+    return new
 
 
 def alive(processes: list[psutil.Process]) -> list[psutil.Process]:

@@ -9,7 +9,7 @@ import pytest
 
 from intentlog.local import LocalStack
 from intentlog.protocol.errors import BadSetup
-from tests.local.helpers import descendants, servers_of, sql, store, stored, until
+from tests.local.helpers import descendants, servers_of, sql, started_since, store, stored, until
 
 
 async def test_a_folder_keeps_its_data_passwords_and_free_ports(tmp_path: Path) -> None:
@@ -39,7 +39,7 @@ async def test_a_start_cancelled_at_any_stage_leaves_no_process(tmp_path: Path) 
         start.cancel()
         with pytest.raises(asyncio.CancelledError):
             await start
-        assert descendants() <= before
+        assert started_since(before) == set()
 
     async with LocalStack(tmp_path) as stack:
         assert await sql(stack.env, "SELECT current_database()") == "intentlog"
@@ -55,7 +55,7 @@ async def test_a_throwaway_stack_leaves_nothing_even_if_its_stop_is_cancelled() 
         await stop
 
     assert not any(server.running for server in servers_of(stack))
-    assert descendants() <= before
+    assert started_since(before) == set()
     assert not stack.folder.exists()
 
 
@@ -68,7 +68,7 @@ async def test_postgres_data_that_cannot_be_opened_is_explained(tmp_path: Path) 
         configuration.write("no_such_setting = 1\n")
     with pytest.raises(BadSetup, match=r"(?s)postgres exited while starting.*no_such_setting"):
         await LocalStack(tmp_path).__aenter__()
-    assert descendants() <= before
+    assert started_since(before) == set()
 
     (tmp_path / "postgres/data/PG_VERSION").write_text("8.4\n")
     with pytest.raises(BadSetup, match=r"made by PostgreSQL 8\.4, which PostgreSQL \d+ cannot"):

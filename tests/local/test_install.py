@@ -13,7 +13,7 @@ from intentlog.local import LocalStack, free_port
 from intentlog.local.cache import cache_folder, installed_programs
 from intentlog.local.programs import find_programs, system_postgres
 from intentlog.protocol.errors import BadSetup
-from tests.local.helpers import descendants, sql, until
+from tests.local.helpers import descendants, sql, started_since, until
 
 INSTALL = (
     "import asyncio, intentlog.local.cache as cache;"
@@ -49,7 +49,7 @@ async def test_an_interrupted_install_is_finished_once_by_two_that_race(
     first.cancel()
     with pytest.raises(asyncio.CancelledError):
         await first
-    assert descendants() <= before
+    assert started_since(before) == set()
 
     def install() -> subprocess.CompletedProcess[str]:
         command = [sys.executable, "-c", INSTALL]
