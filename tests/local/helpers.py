@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import asyncpg
-import boto3  # type: ignore[import-untyped]from contextlib import suppress
+import boto3  # type: ignore[import-untyped]
 import psutil
 
 from intentlog.local import LocalStack, Server
