@@ -41,7 +41,7 @@ async def running(
         runs: dict[str, Role] = {
             "worker": Worker(stores, alone).run,
             "sealer": Sealer(stores).run,
-            "recovery": Recovery(stores, alone).run,
+            "recovery": Recovery(stores, alone, settings.ages).run,
         }
         if "indexer" in roles or "api" in roles:
             search = await stack.enter_async_context(Search.open(stores, settings))

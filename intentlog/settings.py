@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from intentlog.protocol.errors import BadSetup
@@ -18,6 +18,13 @@ _AWS_NAMES = (
     "AWS_DEFAULT_REGION",
     "AWS_REGION",
 )
+
+
+class Ages(NamedTuple):
+    """When recovery ends an episode unasked. None means never."""
+
+    idle_seconds: float | None = None
+    retention_days: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +41,7 @@ class Settings:
     lease_seconds: float  # How long a silent process keeps its partitions and its batches.
     store_timeout_seconds: float  # The deadline of one call to one store.
     drain_seconds: float  # How long a stopping process may take over the work in hand.
+    ages: Ages
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> Self:
@@ -55,6 +63,9 @@ class Settings:
             lease_seconds=_seconds(env, "INTENTLOG_LEASE_SECONDS", 10),
             store_timeout_seconds=_seconds(env, "INTENTLOG_STORE_TIMEOUT_SECONDS", 15),
             drain_seconds=_seconds(env, "INTENTLOG_DRAIN_SECONDS", 10),
+            ages=Ages(
+                _age(env, "INTENTLOG_IDLE_SECONDS", 1e9), _age(env, "INTENTLOG_RETENTION_DAYS", 1e5)
+            ),
         )
 
 
@@ -72,10 +83,23 @@ def _url(env: Mapping[str, str], name: str, *schemes: str) -> str:
 
 
 def _seconds(env: Mapping[str, str], name: str, default: float) -> float:
-    try:
-        value = float(env.get(name) or default)
-    except ValueError:
-        value = math.nan
-    if not 0.1 <= value <= 3600:
+    if not 0.1 <= (value := _number(env.get(name) or default)) <= 3600:
         raise BadSetup(f"{name} must be a number of seconds from 0.1 to 3600.")
     return value
+
+
+def _age(env: Mapping[str, str], name: str, most: float) -> float | None:
+    if not env.get(name):
+        return None
+    if not 0 < (value := _number(env[name])) <= most:
+        raise BadSetup(
+            f"{name} must be a number above 0 and up to {most:,.0f}, or unset for never."
+        )
+    return value
+
+
+def _number(value: str | float) -> float:
+    try:
+        return float(value)
+    except ValueError:
+        return math.nan

@@ -1,36 +1,54 @@
 """What every route does first and last: check the token, read the body, write JSON."""
 
+import asyncio
 from typing import Annotated, Any, NamedTuple, TypeVar
+from uuid import UUID
 
 import msgspec
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Query, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
 from intentlog.api.relay import Relay
+from intentlog.api.retrieval_log import RetrievalLog
 from intentlog.coordinator.search import Search
 from intentlog.protocol.errors import InvalidRequest, TooLarge
+from intentlog.protocol.limits import PAGE_ITEMS_MAX
+from intentlog.protocol.views import EpisodeInfo
 from intentlog.stores.bundle import Stores
-from intentlog.stores.postgres import tokens
+from intentlog.stores.postgres import reads, tokens
 
 T = TypeVar("T")
+
+
+Limit = Annotated[int, Query(ge=1, le=PAGE_ITEMS_MAX)]
+Index = Annotated[int, Query(ge=0, lt=1 << 53)]
 
 
 class Backend(NamedTuple):
     stores: Stores
     search: Search
     relay: Relay
+    retrievals: RetrievalLog
+    uploads: asyncio.Semaphore
 
 
 class Caller(NamedTuple):
     token: str
+    token_id: str
     workspace_id: int
     stores: Stores
     search: Search
     relay: Relay
+    retrievals: RetrievalLog
+    uploads: asyncio.Semaphore
+
+    async def episode(self, episode_id: UUID) -> EpisodeInfo:
+        """Every route about an episode starts here, since this is what checks its workspace."""
+        return await reads.episode(self.stores.database, self.workspace_id, episode_id)
 
 
-def _needs(scope: str) -> Any:
+def _needs(scope: str, alternative: str | None = None) -> Any:
     async def caller(
         request: Request,
         bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
@@ -39,8 +57,9 @@ def _needs(scope: str) -> Any:
         token = bearer.credentials if bearer else ""
         found = await tokens.authenticate(backend.stores.database, [token.encode()])
         principal = tokens.known(found.get(token.encode()))
-        tokens.require(principal, scope)
-        return Caller(token, principal.workspace_id, *backend)
+        if alternative not in principal.scopes:
+            tokens.require(principal, scope)
+        return Caller(token, principal.token_id, principal.workspace_id, *backend)
 
     return Depends(caller)
 
@@ -48,6 +67,9 @@ def _needs(scope: str) -> Any:
 _bearer = HTTPBearer(auto_error=False)
 Reader = Annotated[Caller, _needs("read")]
 Writer = Annotated[Caller, _needs("write")]
+Eraser = Annotated[Caller, _needs("erase")]
+Changer = Annotated[Caller, _needs("write", "erase")]
+ErasureWatcher = Annotated[Caller, _needs("erase", "read")]
 Operator = Annotated[Caller, _needs("operate")]
 
 

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 import uvicorn
 from fastapi import FastAPI
 
-from intentlog.api import index_relay, record
+from intentlog.api import attachments, erasure, index_relay, nodes, proofs, record, retrieval
 from intentlog.api.problems import answer_errors
 from intentlog.api.relay import Relay
 from intentlog.api.requests import Backend
+from intentlog.api.retrieval_log import RetrievalLog
 from intentlog.client.queue import QueueTransport
 from intentlog.coordinator.patience import keep_at
 from intentlog.coordinator.search import Search
@@ -19,14 +20,15 @@ from intentlog.settings import Settings
 from intentlog.stores.bundle import Stores
 
 _CONNECTIONS_MAX = 2048
+_UPLOADS_MAX = 4  # Each holds a few copies of one part.
 _LAST_ANSWERS_SECONDS = 1
 
 
 def make_app(backend: Backend) -> FastAPI:
     app = FastAPI(title="intentlog", openapi_url=None)
     app.state.backend = backend
-    app.include_router(record.router)
-    app.include_router(index_relay.router)
+    for routes in (record, retrieval, nodes, attachments, proofs, erasure, index_relay):
+        app.include_router(routes.router)
     answer_errors(app)
     return app
 
@@ -41,9 +43,9 @@ async def serve_api(
     settings: Settings, stores: Stores, search: Search, listener: socket.socket, stop: asyncio.Event
 ) -> None:
     queue = QueueTransport(settings.redis_url, settings.store_timeout_seconds)
-    relay = Relay(queue)
+    relay, retrievals = Relay(queue), RetrievalLog(stores.database)
     config = uvicorn.Config(
-        make_app(Backend(stores, search, relay)),
+        make_app(Backend(stores, search, relay, retrievals, asyncio.Semaphore(_UPLOADS_MAX))),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -55,6 +57,7 @@ async def serve_api(
     try:
         async with asyncio.TaskGroup() as tasks:
             listening = tasks.create_task(keep_at(relay.listen, asyncio.Event()))
+            recording = tasks.create_task(retrievals.run())
             serving = tasks.create_task(server.serve([listener]))
             await stop.wait()
             server.should_exit = True
@@ -62,5 +65,7 @@ async def serve_api(
             relay.give_up()
             await serving
             listening.cancel()
+            await retrievals.flush()
+            recording.cancel()
     finally:
         await queue.close()

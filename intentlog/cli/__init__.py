@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from intentlog.cli import intents, operations, record, setup
+from intentlog.cli import erase, intents, operations, proofs, record, setup, show
 from intentlog.cli.output import complain
 from intentlog.cli.running import exit_code, first_error
 
@@ -26,10 +26,11 @@ for _panel, _commands in {
     "The record": [
         record.import_,
         record.episodes,
-        record.show,
+        show.show,
         record.search,
-        record.proof,
-        record.verify,
+        proofs.proof,
+        proofs.verify,
+        erase.erase,
     ],
     "Operate": [
         operations.status,

@@ -13,7 +13,8 @@ from typing import TypeVar
 from intentlog.cli import transcripts
 from intentlog.cli.dev import local_settings, settings_from
 from intentlog.cli.output import counted, one_line, out, say, width
-from intentlog.cli.record import print_hit, print_verification
+from intentlog.cli.proofs import print_verification
+from intentlog.cli.record import print_hit
 from intentlog.cli.setup import listen_address
 from intentlog.cli.transcripts import Message
 from intentlog.client import Client, Episode

@@ -1,6 +1,7 @@
 """Commands for operators. They go straight to the stores, and work while the service is down."""
 
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -60,14 +61,21 @@ def status(json: AsJson = False) -> None:
 
 def sweep(
     dry_run: DryRun = False,
-    full: Annotated[bool, typer.Option("--full", help="Also list the whole prefix in S3.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Also look for what landed very late.")
+    ] = False,
     json: AsJson = False,
 ) -> None:
-    """Finish or abandon interrupted batches, and remove what nothing points to."""
+    """Finish or abandon interrupted batches, see erasures through, and remove what is unused."""
     need_server()
     from intentlog.recovery.sweep import sweep
+    from intentlog.settings import Settings
 
-    report = with_stores(lambda stores: sweep(stores, dry_run=dry_run, full=full))
+    async def work(stores: "Stores") -> "Report":
+        ages, index = Settings.from_env(environment()).ages, partial(_open_search, stores)
+        return await sweep(stores, dry_run=dry_run, full=full, ages=ages, open_search=index)
+
+    report = with_stores(work)
     if json:
         print_json(report)
     else:

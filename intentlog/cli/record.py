@@ -8,9 +8,7 @@ import msgspec
 import typer
 
 from intentlog.cli import transcripts
-from intentlog.cli.files import json_values
 from intentlog.cli.output import (
-    as_json,
     counted,
     err,
     instant,
@@ -20,19 +18,13 @@ from intentlog.cli.output import (
     remark,
     say,
     width,
-    write_out,
 )
 from intentlog.cli.running import AsJson, with_client
 from intentlog.client import Client
 from intentlog.protocol.errors import InvalidRequest, NotComplete
 from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
-from intentlog.protocol.proof import Profile
-from intentlog.protocol.text import readable
-from intentlog.protocol.verify import Verification, verify_proof
-from intentlog.protocol.views import EpisodeInfo, Hit, Segment
+from intentlog.protocol.views import EpisodeInfo, Hit
 from intentlog.protocol.wire import Receipt
-
-EpisodeId = Annotated[str, typer.Argument(metavar="EPISODE", help="An episode's id.")]
 
 _INDEX_WAIT_SECONDS = 60
 _EPISODES_LISTED = 100
@@ -129,52 +121,6 @@ def episodes(
         )
 
 
-def show(episode_id: EpisodeId, json: AsJson = False) -> None:
-    """Print an episode and its segments."""
-
-    async def work(client: Client) -> None:
-        episode = client.episode(episode_id)
-        info = await episode.info()
-        if not json:
-            _print_head(info)
-            async for segment in episode.segments():
-                _print_segment(segment)
-            return
-        # Written as it arrives, so that an episode of any size can be shown.
-        write_out(as_json(info).removesuffix("\n}") + ',\n  "segments": [')
-        comma = ""
-        async for segment in episode.segments():
-            fields = msgspec.structs.asdict(segment) | {"text": segment.text}
-            write_out(f"{comma}\n    " + as_json(fields).replace("\n", "\n    "))
-            comma = ","
-        write_out("\n  ]\n}\n")
-
-    with_client(work)
-
-
-def _print_head(info: EpisodeInfo) -> None:
-    say(one_line(info.title, 200) or "(no title)", "bold")
-    say(f"episode  {info.episode_id}")
-    say(f"agent    {one_line(info.agent, 200)}")
-    say(f"opened   {instant(info.created_at)}")
-    say(f"status   {info.status}, {counted(info.segment_count, 'segment')}")
-    if info.seal:
-        say(f"root     {info.seal.episode_root_hash}")
-    if info.seal_alarm:
-        say(f"alarm    {info.seal_alarm}", "red")
-
-
-def _print_segment(segment: Segment) -> None:
-    say(f"\n#{segment.sequence_index}  {one_line(segment.agent, 60)}  {segment.type}", "bold cyan")
-    if segment.content is None:
-        text: str | None = "(erased)"
-    else:
-        text = readable(segment.content, segment.media_type)
-        if text is None:
-            text = f"({counted(len(segment.content), 'byte')} of binary content)"
-    say(textwrap.indent(text or "(empty)", "  "))
-
-
 def search(
     query: Annotated[str, typer.Argument(help="What to look for.")],
     episode: Annotated[str | None, typer.Option(help="Only in this episode.")] = None,
@@ -204,49 +150,3 @@ def print_hit(hit: Hit, indent: str = "") -> None:
             one_line(hit.text, 260), width(), initial_indent=margin, subsequent_indent=margin
         )
     )
-
-
-def proof(
-    episode_id: EpisodeId,
-    profile: Annotated[Profile, typer.Option(help="`attested` leaves the leaves out.")] = "full",
-    json: Annotated[bool, typer.Option("--json", help="A proof is always JSON.")] = True,
-) -> None:
-    """Print a sealed episode's proof of record."""
-    print_json(with_client(lambda client: client.episode(episode_id).proof(profile)))
-
-
-def verify(
-    file: Annotated[Path, typer.Argument(help="A proof of record; - for standard input.")],
-    json: AsJson = False,
-) -> None:
-    """Recompute a proof's roots. This needs no store and no service."""
-    values = [value for _, value in json_values(file)]
-    if len(values) != 1:
-        raise InvalidRequest(f"{file} holds {len(values)} JSON values, and a proof is one.")
-    report = verify_proof(values[0])
-    if json:
-        print_json(report)
-    else:
-        print_verification(report)
-    raise typer.Exit(0 if report.ok else 1)
-
-
-def print_verification(report: Verification, indent: str = "") -> None:
-    if report.recomputed:
-        names = ", ".join(report.recomputed)
-        first, rest = f"{indent}recomputed   ", f"{indent}{'':13}"
-        say(textwrap.fill(names, width(), initial_indent=first, subsequent_indent=rest))
-    for what in report.not_checked:
-        say(f"{indent}not checked  {what}", "dim")
-    for failure in report.failures:
-        say(f"{indent}failed       {failure}", "red")
-    if not report.ok:
-        say(f"{indent}NOT VERIFIED", "bold red")
-    elif report.profile == "full":
-        say(f"{indent}episode root {report.episode_root_hash or 'none'}")
-        say(f"{indent}VERIFIED", "bold green")
-    else:
-        say(
-            f"{indent}CONSISTENT   but only attested. The full profile would check the leaves.",
-            "bold",
-        )

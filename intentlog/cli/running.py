@@ -22,6 +22,7 @@ T = TypeVar("T")
 DEV_FOLDER = Path(".intentlog")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+EpisodeId = Annotated[str, typer.Argument(metavar="EPISODE", help="An episode's id.")]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")
 ]

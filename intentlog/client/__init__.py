@@ -3,5 +3,6 @@
 from intentlog.client.client import Client
 from intentlog.client.episode import Episode
 from intentlog.client.pending import Pending
+from intentlog.client.reading import Snapshot
 
-__all__ = ["Client", "Episode", "Pending"]
+__all__ = ["Client", "Episode", "Pending", "Snapshot"]

@@ -3,14 +3,24 @@
 import os
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
-from typing import Self
+from typing import Literal, Self
 from uuid import UUID, uuid4
 
-from intentlog.client.episode import Episode
+from intentlog.client.episode import Episode, check_wait
+from intentlog.client.erasure import Progress, Watch
+from intentlog.client.ids import uuid_of
 from intentlog.client.session import Session
-from intentlog.protocol.errors import InvalidRequest, OutcomeUnknown
+from intentlog.protocol.context import Posture
+from intentlog.protocol.errors import OutcomeUnknown
 from intentlog.protocol.operations import Open
-from intentlog.protocol.views import EpisodeInfo, Hit, Page, SearchRequest
+from intentlog.protocol.views import (
+    EpisodeInfo,
+    ErasureReport,
+    Hit,
+    Page,
+    SearchRequest,
+    WorkspaceErasure,
+)
 from intentlog.protocol.wire import Receipt
 
 TIMEOUT_SECONDS = 30.0
@@ -62,41 +72,62 @@ class Client:
         await self._session.outbox.flush()
 
     async def open_episode(
-        self, *, agent: str, title: str = "", key: str | None = None, timeout: float | None = None
+        self,
+        *,
+        agent: str,
+        title: str = "",
+        capture_posture: Posture | None = None,
+        key: str | None = None,
+        timeout: float | None = None,
     ) -> Episode:
         """Open an episode. With a `key` that this workspace has used, return that episode."""
-        operation = partial(Open, agent, title)
+        operation = partial(Open, agent, title, capture_posture)
         pending = await self._session.outbox.submit(uuid4(), operation, b"", key, timeout)
         return self.episode((await pending.result(timeout)).episode_id)
 
     def episode(self, episode_id: UUID | str) -> Episode:
         """Name an episode. Whether it exists shows when it is first used."""
-        return Episode(self._session, _uuid(episode_id))
+        return Episode(self._session, uuid_of(episode_id, "an episode"))
 
-    async def episodes(self) -> AsyncIterator[EpisodeInfo]:
+    def episodes(self) -> AsyncIterator[EpisodeInfo]:
         """Yield the workspace's episodes, newest first."""
-        cursor = None
-        while True:
-            page = await self._session.api.read("/v1/episodes", Page[EpisodeInfo], cursor=cursor)
-            for info in page.items:
-                yield info
-            if (cursor := page.next) is None:
-                return
+        return self._session.api.pages("/v1/episodes", Page[EpisodeInfo])
 
     async def search(
         self, query: str, *, episode_id: UUID | str | None = None, limit: int = 10
     ) -> list[Hit]:
         """Return the segments that best match `query`, best first."""
-        request = SearchRequest(query, None if episode_id is None else _uuid(episode_id), limit)
+        within = None if episode_id is None else uuid_of(episode_id, "an episode")
+        request = SearchRequest(query, within, limit)
         return (await self._session.api.read("/v1/search", Page[Hit], body=request)).items
 
     async def wait_complete(self, receipt: Receipt, timeout: float | None = None) -> None:
         """Wait until a committed write is searchable."""
         await self._session.wait_complete(receipt, timeout)
 
-
-def _uuid(value: UUID | str) -> UUID:
-    try:
-        return UUID(str(value))
-    except ValueError:
-        raise InvalidRequest(f"{value!r:.60} is not an episode id, which is a UUID.") from None
+    async def erase_workspace(
+        self,
+        *,
+        authority: str,
+        request_id: str,
+        by: str | None = None,
+        dry_run: bool = False,
+        wait: Literal["committed", "complete"] = "complete",
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> ErasureReport:
+        """Erase every episode that the workspace has now. If interrupted, call it again."""
+        check_wait(wait)
+        watch, cursor = Watch(self._session), None
+        if dry_run:
+            return await watch.report()
+        await self._session.outbox.drain()
+        while True:
+            asked = WorkspaceErasure(authority, request_id, by, cursor)
+            page = await self._session.api.read("/v1/erasure/workspace", Page[Receipt], body=asked)
+            if page.next is None:
+                break
+            cursor = UUID(page.next)
+        return await (
+            watch.until_complete(timeout, progress) if wait == "complete" else watch.report()
+        )

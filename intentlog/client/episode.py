@@ -1,106 +1,282 @@
-"""One episode, as a client sees it."""
+"""One episode, as a client writes to it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
-from uuid import UUID
+from uuid import UUID, uuid4
 
+import msgspec
+
+from intentlog.client import erasure, files
+from intentlog.client.ids import Located, NodeRef, node_id_of, uuid_of
 from intentlog.client.pending import Pending
-from intentlog.client.session import Session, polls
-from intentlog.protocol.errors import CorruptData, InvalidRequest, NotSealed
-from intentlog.protocol.lifecycle import Status
-from intentlog.protocol.operations import Append, Finish
-from intentlog.protocol.operations.append import SegmentType
-from intentlog.protocol.proof import Profile
-from intentlog.protocol.views import EpisodeInfo, Page, Seal, Segment
-from intentlog.protocol.wire import Receipt, malformed
+from intentlog.client.reading import EpisodeReader
+from intentlog.client.session import polls
+from intentlog.protocol import operations as op
+from intentlog.protocol.context import EntryType, Posture
+from intentlog.protocol.errors import CorruptData, IntentlogError, InvalidRequest, NotSealed
+from intentlog.protocol.lifecycle import ENDED, Status
+from intentlog.protocol.nodes import ConsultationType, Placement, Resolution, SignalClass
+from intentlog.protocol.operations.append import Reference, Retention, SegmentType
+from intentlog.protocol.operations.consult import Said, Transcript
+from intentlog.protocol.views import EpisodeInfo, ErasureReport, Seal
+from intentlog.protocol.wire import Receipt, Upload, malformed
 
 
-class SegmentOptions(TypedDict, total=False):
-    type: SegmentType  # CONVERSATION unless given.
+class WriteOptions(TypedDict, total=False):
+    key: str | None  # Makes the call repeatable, from any process.
+    timeout: float | None
+
+
+class NodeOptions(WriteOptions, total=False):
     agent: str | None  # The episode's agent unless given.
     media_type: str | None
-    metadata: dict[str, Any] | None  # Plain JSON. Stored beside the segment, outside its hash.
+    source: str | None  # Where the content came from. Erased with it.
+    metadata: dict[str, Any] | None  # Plain JSON, outside every hash. Erased with the content.
+
+
+class SegmentOptions(WriteOptions, total=False):
+    type: SegmentType  # CONVERSATION unless given.
+    agent: str | None
+    media_type: str | None
+    metadata: dict[str, Any] | None
     index: bool  # False keeps it out of search.
+    retention: Retention
+    expected_tip: int | None  # Append only if this is the last sequence index; -1 for none.
+    cites: NodeRef | Sequence[NodeRef]
+    continues: NodeRef | Sequence[NodeRef]
+    supersedes: NodeRef | Sequence[NodeRef]
 
 
-class Episode:
-    def __init__(self, session: Session, episode_id: UUID) -> None:
-        self.id = episode_id
-        self._session = session
-        self._path = f"/v1/episodes/{episode_id}"
-
+class Episode(EpisodeReader):
     def __repr__(self) -> str:
         return f"Episode({self.id})"
 
-    async def submit(
-        self,
-        content: str | bytes,
-        *,
-        key: str | None = None,
-        timeout: float | None = None,
-        **options: Unpack[SegmentOptions],
-    ) -> Pending:
+    async def submit(self, content: str | bytes, **options: Unpack[SegmentOptions]) -> Pending:
         """Enqueue a segment, and return a handle to await later. This promises nothing yet.
 
         It waits only if the client already holds as many unanswered writes as it may.
         """
-        operation = partial(Append, **options)
-        return await self._session.outbox.submit(self.id, operation, _bytes(content), key, timeout)
+        fields: dict[str, Any] = dict(options)
+        references = tuple(
+            Reference(kind, to.episode_id if isinstance(to, Located) else self.id, node_id_of(to))
+            for kind in ("CITES", "CONTINUES", "SUPERSEDES")
+            for to in _several(fields.pop(kind.lower(), ()))
+        )
+        return await self._submit(op.Append, content, references=references, **fields)
 
     async def append(
         self,
         content: str | bytes,
         *,
-        key: str | None = None,
         wait: Literal["committed", "complete"] = "committed",
-        timeout: float | None = None,
         **options: Unpack[SegmentOptions],
     ) -> Receipt:
-        """Add a segment, and return once it is committed or, if asked, searchable too.
-
-        A `key` makes the call repeatable, from any process: a repeat gets the first receipt.
-        """
-        if wait not in ("committed", "complete"):
-            raise InvalidRequest('`wait` is "committed" or "complete". Nothing was written.')
-        pending = await self.submit(content, key=key, timeout=timeout, **options)
-        receipt = await pending.result(timeout)
+        """Add a segment, and return once it is committed or, if asked, searchable too."""
+        check_wait(wait)
+        timeout = options.get("timeout")
+        receipt = await (await self.submit(content, **options)).result(timeout)
         if wait == "complete" and options.get("index", True):
             await self._session.wait_complete(receipt, timeout)
         return receipt
 
-    async def finish(self, *, key: str | None = None, timeout: float | None = None) -> Receipt:
+    async def add_signal(
+        self,
+        content: str | bytes,
+        *,
+        signal_class: SignalClass = "observational",
+        placement: Placement = "SPINE",
+        triggered: NodeRef | Sequence[NodeRef] = (),
+        **options: Unpack[NodeOptions],
+    ) -> Receipt:
+        """Record an event from outside. A causal one names the segments that it triggered."""
+        said = {"signal_class": signal_class, "placement": placement}
+        ids = tuple(map(node_id_of, _several(triggered)))
+        return await self._write(op.AddSignal, content, **said, triggered=ids, **options)
+
+    async def add_context(
+        self,
+        content: str | bytes,
+        *,
+        type: EntryType,
+        salted: bool = True,
+        personal: bool = False,
+        retain: bool = True,
+        source_version_hash: str | None = None,
+        attachment: NodeRef | None = None,
+        resolves: NodeRef | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Receipt:
+        """Record content that `agent` was given. If this fails, the seal shows a declared gap."""
+        try:
+            return await self._write(
+                op.AddContext,
+                content,
+                type=type,
+                salted=salted,
+                personal=personal,
+                retain=retain,
+                source_version_hash=source_version_hash,
+                attachment_id=node_id_of(attachment) if attachment else None,
+                resolves=node_id_of(resolves) if resolves else None,
+                **options,
+            )
+        except InvalidRequest as error:
+            # The service declares a gap for any write that it stored. It never saw this one.
+            for agent in (options.get("agent"), None):
+                with suppress(IntentlogError):
+                    gap = await self.declare_incomplete(type=type, agent=agent)
+                    error.add_note(f"The gap is declared, as the context entry {gap.node_id}.")
+                    break
+            raise
+
+    async def declare_incomplete(
+        self, *, type: EntryType, **options: Unpack[NodeOptions]
+    ) -> Receipt:
+        """Record that `agent` was given something which was not captured."""
+        return await self._write(op.AddContext, type=type, captured=False, **options)
+
+    async def attach(self, content: files.Attachable, **options: Unpack[NodeOptions]) -> Receipt:
+        """Stream a file in, always over HTTP. `timeout` bounds a silence, not the whole upload."""
+        files.check(content)
+        fields: dict[str, Any] = dict(options)
+        timeout = fields.pop("timeout", None)
+        try:
+            upload = Upload(uuid4() if fields.get("key") is None else None, **fields)
+        except (ValueError, TypeError) as error:
+            raise malformed(error) from None
+        return await self._session.api.upload(
+            f"{self._path}/attachments",
+            upload,
+            partial(files.chunks, content),
+            repeatable=files.rereadable(content),
+            seconds=timeout,
+        )
+
+    async def add_consultation(
+        self,
+        prompt: str,
+        exchanges: Iterable[tuple[str, str]],
+        *,
+        consulted_agent: str,
+        consulted_episode: "Episode | UUID | str | None" = None,
+        type: ConsultationType = "advisory",
+        resolution: Resolution | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Receipt:
+        """Record a consultation whole. Each exchange is a speaker and what that speaker said."""
+        other = (
+            consulted_episode.id if isinstance(consulted_episode, Episode) else consulted_episode
+        )
+        try:
+            content = msgspec.json.encode(Transcript(prompt, [Said(*pair) for pair in exchanges]))
+            msgspec.json.decode(content, type=Transcript)
+        except UnicodeError:
+            raise malformed("a string in it is not valid Unicode") from None
+        except (ValueError, TypeError) as error:
+            raise malformed(error) from None
+        return await self._write(
+            op.Consult,
+            content,
+            consulted_agent=consulted_agent,
+            consulted_episode_id=uuid_of(other, "an episode") if other else None,
+            type=type,
+            resolution=resolution,
+            **{"media_type": "application/json", **options},
+        )
+
+    async def crystallize(self, **options: Unpack[WriteOptions]) -> Receipt:
+        """Fix the spine root as it stands. The episode stays open."""
+        return await self._write(op.Crystallize, **options)
+
+    async def finish(self, **options: Unpack[WriteOptions]) -> Receipt:
         """Refuse further writes, and have the episode sealed. Finishing twice is harmless."""
-        pending = await self._session.outbox.submit(self.id, Finish, b"", key, timeout)
-        return await pending.result(timeout)
-
-    async def info(self) -> EpisodeInfo:
-        return await self._session.api.read(self._path, EpisodeInfo)
-
-    async def segments(self, start: int = 0) -> AsyncIterator[Segment]:
-        """Yield the committed segments in order, from the sequence index `start`."""
-        cursor: str | None = str(start)
-        while cursor is not None:
-            path = f"{self._path}/segments"
-            page = await self._session.api.read(path, Page[Segment], cursor=cursor)
-            for segment in page.items:
-                yield segment
-            cursor = page.next
+        return await self._write(op.Finish, **options)
 
     async def wait_sealed(self, timeout: float | None = None) -> Seal:
+        if seal := (await self._wait_ended(timeout)).seal:
+            return seal
+        raise NotSealed(
+            f"Episode {self.id} closed with no persistent segment, so there is nothing to seal.",
+            rule="§5.4",
+            episode_id=self.id,
+        )
+
+    async def add_codicil(self, content: str | bytes, **options: Unpack[NodeOptions]) -> Receipt:
+        """Add a remark to a finished episode. It is in the audit chain, and under no root."""
+        return await self._write(op.AddCodicil, content, **options)
+
+    async def open_successor(
+        self,
+        *,
+        agent: str | None = None,
+        title: str = "",
+        capture_posture: Posture | None = None,
+        key: str | None = None,
+        timeout: float | None = None,
+    ) -> "Episode":
+        """Wait for this finished episode's seal, and open one that names its root."""
+        info = await self._wait_ended(timeout)
+        opening = partial(op.Open, agent or info.agent, title, capture_posture, self.id)
+        pending = await self._session.outbox.submit(uuid4(), opening, b"", key, timeout)
+        return Episode(self._session, (await pending.result(timeout)).episode_id)
+
+    async def archive(self, **options: Unpack[WriteOptions]) -> Receipt:
+        """Retire an episode that has ended. It still reads and verifies."""
+        return await self._write(op.Archive, **options)
+
+    async def erase(
+        self,
+        node: NodeRef | Literal["all"],
+        *,
+        authority: str,
+        request_id: str,
+        by: str | None = None,
+        dry_run: bool = False,
+        wait: Literal["committed", "complete"] = "complete",
+        timeout: float | None = None,
+        progress: erasure.Progress | None = None,
+    ) -> ErasureReport:
+        """Erase one node's content or, with "all", the whole episode's, which also finishes it.
+
+        It is unreadable once this is committed, and out of every store once it is complete.
+        """
+        check_wait(wait)
+        node_id = None if node == "all" else node_id_of(node)
+        watch = erasure.Watch(self._session, self.id, node_id)
+        if not dry_run:
+            said: dict[str, Any] = {"authority": authority, "request_id": request_id, "by": by}
+            await self._write(op.Erase, node_id=node_id, timeout=timeout, **said)
+            if wait == "complete":
+                return await watch.until_complete(timeout, progress)
+        return await watch.report()
+
+    async def _submit(
+        self,
+        kind: Callable[..., op.AnyOperation],
+        content: str | bytes = b"",
+        *,
+        key: str | None = None,
+        timeout: float | None = None,
+        **fields: Any,
+    ) -> Pending:
+        operation = partial(kind, **fields)
+        return await self._session.outbox.submit(self.id, operation, _bytes(content), key, timeout)
+
+    async def _write(
+        self, kind: Callable[..., op.AnyOperation], content: str | bytes = b"", **fields: Any
+    ) -> Receipt:
+        return await (await self._submit(kind, content, **fields)).result(fields.get("timeout"))
+
+    async def _wait_ended(self, timeout: float | None) -> EpisodeInfo:
         seconds = self._session.timeout if timeout is None else timeout
         async for _ in polls(seconds):
             info = await self.info()
-            if info.seal:
-                return info.seal
+            if info.status in ENDED:
+                return info
             if info.seal_alarm:
                 raise CorruptData(info.seal_alarm, episode_id=self.id)
-            if info.status == Status.CLOSED:
-                raise NotSealed(
-                    f"Episode {self.id} closed with no segments, so there is nothing to seal.",
-                    rule="§5.4",
-                    episode_id=self.id,
-                )
         unfinished = info.status in (Status.CREATED, Status.ACTIVE)
         raise NotSealed(
             f"Episode {self.id} is still {info.status} after {seconds:g} s. Its writes are safe. "
@@ -108,9 +284,16 @@ class Episode:
             episode_id=self.id,
         )
 
-    async def proof(self, profile: Profile = "full") -> dict[str, Any]:
-        """Return the sealed episode's proof of record, in the format astp-proof-of-record/1."""
-        return await self._session.api.read(f"{self._path}/proof", dict[str, Any], profile=profile)
+
+def check_wait(wait: str) -> None:
+    if wait not in ("committed", "complete"):
+        raise InvalidRequest('`wait` is "committed" or "complete". Nothing was written.')
+
+
+def _several(nodes: NodeRef | Sequence[NodeRef] | None) -> Sequence[NodeRef]:
+    if nodes is None:
+        return ()
+    return nodes if isinstance(nodes, Sequence) and not isinstance(nodes, str) else [nodes]
 
 
 def _bytes(content: str | bytes) -> bytes:

@@ -1,7 +1,9 @@
 """Calls to the HTTP API."""
 
 import asyncio
-from collections.abc import Sequence
+import json
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -14,16 +16,28 @@ from intentlog.protocol.errors import (
     BadSetup,
     IntentlogError,
     InvalidRequest,
+    OutcomeUnknown,
     Problem,
     TooLarge,
     Unavailable,
 )
+from intentlog.protocol.limits import UPLOAD_HEADER_BYTES_MAX
 from intentlog.protocol.queue import PARTITIONS
-from intentlog.protocol.wire import WAIT_SECONDS, Answer, HttpEntry, WriteRequest, WriteResponse
+from intentlog.protocol.views import Page
+from intentlog.protocol.wire import (
+    WAIT_SECONDS,
+    Answer,
+    HttpEntry,
+    Receipt,
+    Upload,
+    WriteRequest,
+    WriteResponse,
+)
 
 T = TypeVar("T")
 
-_READ_ATTEMPTS = 4
+_ATTEMPTS = 4
+_BINARY = "application/octet-stream"
 _LIMITS = httpx.Limits(max_connections=2 * PARTITIONS, max_keepalive_connections=2 * PARTITIONS)
 
 
@@ -39,21 +53,75 @@ class Api:
         if base.scheme not in ("http", "https") or not base.host or (base.port or 0) > 65535:
             raise BadSetup("INTENTLOG_URL must look like http://host:port or https://host.")
         self._where = f"{base.scheme}://{base.netloc.decode()}"
-        self._token = token
+        self._headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
         self._timeout_seconds = timeout_seconds
         self._http = httpx.AsyncClient(base_url=base, timeout=None, limits=_LIMITS)
 
-    async def read(self, path: str, into: type[T], *, body: object = None, **params: Any) -> T:
-        """Make a call that changes nothing, and so can be tried again."""
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Unavailable),
-            stop=tenacity.stop_after_attempt(_READ_ATTEMPTS)
-            | tenacity.stop_after_delay(self._timeout_seconds),
-            wait=tenacity.wait_random_exponential(multiplier=0.1),
-            reraise=True,
-        )
+    async def read(
+        self,
+        path: str,
+        into: type[T],
+        *,
+        body: object = None,
+        seconds: float | None = None,
+        **params: Any,
+    ) -> T:
+        """Make a call that can be tried again."""
         given = {name: value for name, value in params.items() if value is not None}
-        return await retrying(self._call, path, into, body, given, self._timeout_seconds)
+        seconds = seconds or self._timeout_seconds
+        return await self._retrying(_ATTEMPTS)(self._call, path, into, body, given, seconds)
+
+    async def pages(
+        self, path: str, into: type[Page[T]], cursor: object = None, **params: Any
+    ) -> AsyncIterator[T]:
+        while True:
+            page = await self.read(path, into, cursor=cursor, **params)
+            for item in page.items:
+                yield item
+            if (cursor := page.next) is None:
+                return
+
+    async def upload(
+        self,
+        path: str,
+        upload: Upload,
+        chunks: Callable[[], AsyncIterator[bytes]],
+        *,
+        repeatable: bool,
+        seconds: float | None,
+    ) -> Receipt:
+        said = json.dumps(msgspec.json.decode(_json(upload)), separators=(",", ":"))  # As ASCII.
+        if len(said) > UPLOAD_HEADER_BYTES_MAX:
+            raise TooLarge(
+                f"An attachment's source and metadata may take {UPLOAD_HEADER_BYTES_MAX:,} bytes. "
+                "Nothing was attached."
+            )
+        headers = self._headers | {"intentlog-upload": said, "content-type": _BINARY}
+        silence = WAIT_SECONDS + (seconds or self._timeout_seconds)
+
+        async def attempt() -> Receipt:
+            with self._reaching():
+                sending = self._http.post(path, content=chunks(), headers=headers, timeout=silence)
+                return self._decode(await sending, Receipt)
+
+        try:
+            return await self._retrying(_ATTEMPTS if repeatable else 1)(attempt)
+        except Unavailable as error:
+            raise OutcomeUnknown(
+                "The upload got no answer, so it may or may not be attached. With a key, it is "
+                f"safe to repeat. {error}",
+                intent_id=upload.id,
+            ) from error
+
+    async def download(self, path: str) -> AsyncIterator[bytes]:
+        options: dict[str, Any] = {"headers": self._headers, "timeout": self._timeout_seconds}
+        with self._reaching():
+            async with self._http.stream("GET", path, **options) as response:
+                if not response.is_success:
+                    await response.aread()
+                    self._decode(response, Problem)
+                async for chunk in response.aiter_bytes():
+                    yield chunk
 
     async def send(self, token: str, entries: Sequence[Outgoing]) -> list[Answer]:
         body = WriteRequest([HttpEntry(msgspec.Raw(e.intent), e.content, e.tag) for e in entries])
@@ -76,27 +144,41 @@ class Api:
     async def _call(
         self, path: str, into: type[T], body: object, params: dict[str, Any], seconds: float
     ) -> T:
-        headers = {"authorization": f"Bearer {self._token}", "content-type": "application/json"}
-        try:
-            content = None if body is None else msgspec.json.encode(body)
-        except (UnicodeError, TypeError) as error:
-            raise InvalidRequest(
-                f"The request is not valid JSON ({type(error).__name__})."
-            ) from None
-        try:
+        content = None if body is None else _json(body)
+        with self._reaching():
             async with asyncio.timeout(seconds):
-                response = await self._http.request(
-                    "POST" if content else "GET",
-                    path,
-                    params=params,
-                    content=content,
-                    headers=headers,
-                )
+                try:
+                    response = await self._http.request(
+                        "POST" if content else "GET",
+                        path,
+                        params=params,
+                        content=content,
+                        headers=self._headers,
+                    )
+                except UnicodeError:
+                    raise InvalidRequest("A parameter is not valid Unicode.") from None
+        return self._decode(response, into)
+
+    def _retrying(self, attempts: int) -> tenacity.AsyncRetrying:
+        return tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(Unavailable),
+            stop=tenacity.stop_after_attempt(attempts)
+            | tenacity.stop_after_delay(self._timeout_seconds),
+            wait=tenacity.wait_random_exponential(multiplier=0.1),
+            reraise=True,
+        )
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
         except (httpx.HTTPError, TimeoutError) as error:
             raise Unavailable(
                 f"No answer from intentlog at {self._where} ({type(error).__name__}). "
                 "Check INTENTLOG_URL, and that `intentlog serve` or `intentlog dev` is running."
             ) from error
+
+    def _decode(self, response: httpx.Response, into: type[T]) -> T:
         try:
             if response.is_success:
                 return msgspec.json.decode(response.content, type=into)
@@ -109,3 +191,10 @@ class Api:
                 f"{self._where} answered {response.status_code}, and not as intentlog does. "
                 "Check INTENTLOG_URL, and any proxy in between."
             ) from None
+
+
+def _json(body: object) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except (UnicodeError, TypeError) as error:
+        raise InvalidRequest(f"The request is not valid JSON ({type(error).__name__}).") from None

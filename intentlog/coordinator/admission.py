@@ -33,5 +33,5 @@ def submission(
     reply: Reply | None = None,
 ) -> Submission:
     key = IntentKey(intent.scope_id(), workspace_id, intent.intent_id())
-    fingerprint = blake3(_canonical.encode(intent.op)).update(content).digest()
+    fingerprint = blake3(_canonical.encode(intent.op.body())).update(content).digest()
     return Submission(intent, key, principal, fingerprint, reply, content)

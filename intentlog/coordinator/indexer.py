@@ -5,24 +5,21 @@ phase `coordinated`, and nothing else waits for it.
 """
 
 import asyncio
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from uuid import UUID, uuid5
 
 import structlog
 
 from intentlog.coordinator.patience import keep_at, renewing
+from intentlog.coordinator.points import erase_points, placed_passages, point_id
 from intentlog.coordinator.search import Search
 from intentlog.protocol.errors import CorruptData
-from intentlog.protocol.generic.encoding import milliseconds
-from intentlog.protocol.rows import SegmentRow
-from intentlog.protocol.text import passages
+from intentlog.protocol.rows import NodeKey, SegmentRow
 from intentlog.stores.bundle import Stores
-from intentlog.stores.content import read_content
+from intentlog.stores.content import key_of, read_content
 from intentlog.stores.embedders import Embedder
 from intentlog.stores.index import Index, Place, Point
-from intentlog.stores.postgres import batches, indexing
+from intentlog.stores.postgres import batches, indexing, nodes
 from intentlog.stores.postgres.indexing import IndexRow
 
 log = structlog.get_logger()
@@ -40,9 +37,11 @@ class Indexer:
     async def run(self, stop: asyncio.Event) -> None:
         # A round can take minutes and loses nothing if cut short, so stopping does not wait for it.
         async with asyncio.TaskGroup() as tasks:
-            rounds = tasks.create_task(keep_at(self.run_once, stop))
+            erase = partial(erase_points, self._stores.database, self._search.index)
+            rounds = [tasks.create_task(keep_at(work, stop)) for work in (self.run_once, erase)]
             await stop.wait()
-            rounds.cancel()
+            for task in rounds:
+                task.cancel()
 
     async def run_once(self) -> int:
         """Index the oldest of the backlog, and return how many batches that took."""
@@ -101,7 +100,7 @@ class Filler:
         self._index = index
         self._collection = collection
         self._embedder = embedder
-        self._waiting: list[tuple[Place, str]] = []
+        self._waiting: list[tuple[NodeKey, Place, str]] = []
 
     async def add(self, batch_id: int) -> None:
         """Add a batch's segments. If some are damaged, add the rest and raise `CorruptData`."""
@@ -117,26 +116,22 @@ class Filler:
     async def _add(self, found: list[tuple[int, SegmentRow]]) -> None:
         contents = await read_content(self._stores, [segment for _, segment in found])
         for (workspace_id, segment), content in zip(found, contents, strict=True):
-            self._waiting += placed_passages(workspace_id, segment, content)
+            placed = placed_passages(workspace_id, segment, content or b"")
+            self._waiting += ((key_of(segment), *passage) for passage in placed)
             if len(self._waiting) >= _PASSAGES_PER_UPSERT:
                 await self.flush()
 
     async def flush(self) -> None:
         waiting, self._waiting = self._waiting, []
-        vectors = await self._embedder.embed_passages([text for _, text in waiting])
-        points = [Point(point_id(p), v, p) for (p, _), v in zip(waiting, vectors, strict=True)]
-        await self._index.upsert(self._collection, points)
-
-
-def placed_passages(
-    workspace_id: int, segment: SegmentRow, content: bytes
-) -> Iterator[tuple[Place, str]]:
-    position = (workspace_id, segment.episode_id, segment.sequence_index)
-    filters = (segment.agent, segment.type, milliseconds(segment.created_at))
-    for number, text in enumerate(passages(content, segment.media_type)):
-        yield Place(*position, number, *filters), text
-
-
-def point_id(place: Place) -> UUID:
-    """The same passage always gets the same id, so indexing it again changes nothing."""
-    return uuid5(place.episode_id, f"{place.sequence_index}/{place.passage}")
+        vectors = await self._embedder.embed_passages([text for _, _, text in waiting])
+        points = [
+            (key, Point(point_id(place), vector, place))
+            for (key, place, _), vector in zip(waiting, vectors, strict=True)
+        ]
+        # Embedding is slow, and an erasure does not wait for it. So look again before the upsert,
+        # and after it for an erasure whose delete came in between.
+        keys, database = {key for key, _ in points}, self._stores.database
+        before = await nodes.erased(database, keys)
+        await self._index.upsert(self._collection, [p for key, p in points if key not in before])
+        if since := await nodes.erased(database, keys - before):
+            await self._index.delete(self._collection, [p.id for key, p in points if key in since])

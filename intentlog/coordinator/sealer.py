@@ -1,30 +1,40 @@
 """The sealer: freeze finished episodes, recompute their roots from stored nodes, and seal them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from uuid import UUID, uuid4
+from uuid import UUID
 
 import structlog
 
-from intentlog.coordinator import steps
-from intentlog.coordinator.admission import submission
+from intentlog.coordinator import direct
+from intentlog.coordinator.members import changed, checked_members
 from intentlog.coordinator.patience import keep_at, renewing
-from intentlog.protocol.errors import CorruptData
-from intentlog.protocol.generic.leaf import leaf_hash
-from intentlog.protocol.generic.merkle import Frontier
+from intentlog.protocol import roots
+from intentlog.protocol.decide import SEALER, Submission
+from intentlog.protocol.errors import CorruptData, Problem, WriteFailed
 from intentlog.protocol.lifecycle import Status
-from intentlog.protocol.operations import AnyOperation, Close, SealEpisode
+from intentlog.protocol.limits import BATCH_INTENTS_MAX
+from intentlog.protocol.nodes import Context
+from intentlog.protocol.operations import (
+    AnyOperation,
+    BindEntries,
+    Close,
+    LeaveUnsealed,
+    SealEpisode,
+)
+from intentlog.protocol.operations.seal import Unbound
 from intentlog.protocol.rows import EpisodeRow
-from intentlog.protocol.wire import WIRE_VERSION, Intent
 from intentlog.stores.bundle import Stores
-from intentlog.stores.postgres import reads, sealing
-from intentlog.stores.postgres.database import Database
+from intentlog.stores.content import by_size, read_content
+from intentlog.stores.postgres import context_writes, nodes, sealing
 
 log = structlog.get_logger()
 
 _EPISODES_AT_ONCE = 256
-_SLOW_SEGMENT_COUNT = 10_000  # Seals that are ready do not wait for an episode longer than this.
+_SLOW_NODE_COUNT = 10_000  # Seals that are ready do not wait for an episode longer than this.
+
+Step = Callable[[EpisodeRow], Awaitable[list[Submission]]]
 
 
 class Sealer:
@@ -40,57 +50,98 @@ class Sealer:
         claimed = await sealing.claim(database, _EPISODES_AT_ONCE, lease_seconds)
         if not claimed:
             return 0
-        ids = [episode.id for episode in claimed]
-        async with renewing(partial(sealing.renew, database, ids, lease_seconds), lease_seconds):
-            await self._submit([(e, Close()) for e in claimed if e.status is Status.CLOSING])
-            seals: list[tuple[EpisodeRow, AnyOperation]] = []
-            for episode in await sealing.frozen(database, ids):  # Smallest first.
-                if episode.segment_count > _SLOW_SEGMENT_COUNT:
-                    await self._submit(seals)
-                    seals = []
-                try:
-                    root = await recompute_spine(database, episode)
-                except CorruptData as alarm:
-                    log.error("episode cannot be sealed", episode_id=episode.id, error=str(alarm))
-                    await sealing.raise_alarm(database, episode.id, str(alarm))
-                else:
-                    seals.append((episode, SealEpisode(root, episode.audit_head)))
-            await self._submit(seals)
+        going = {episode.id for episode in claimed}
+        renew = partial(sealing.renew, database, list(going), lease_seconds)
+        async with renewing(renew, lease_seconds):
+            await self._declare_gaps(going)
+            closing = [e for e in claimed if e.status is Status.CLOSING and e.id in going]
+            await self._submit([_own(episode, Close()) for episode in closing], going)
+            frozen = await sealing.frozen(database, list(going))
+            for step in (self._bind, self._witness):
+                with_entries = [episode for episode in frozen if episode.context_count]
+                await self._take(step, with_entries, going)
+            if with_entries:
+                frozen = await sealing.frozen(database, list(going))
+            await self._take(self._seal, frozen, going)
+        # A codicil or an erasure can come between a recomputation and its seal. Try again at once.
+        await sealing.release(database, list(going))
         return len(claimed)
 
-    async def _submit(self, operations: Sequence[tuple[EpisodeRow, AnyOperation]]) -> None:
-        """The sealer's writes skip the queue, and take every other step that a client's do."""
-        submissions = [
-            submission(
-                Intent(WIRE_VERSION, episode.id, op, uuid4()), episode.workspace_id, "sealer"
-            )
-            for episode, op in operations
+    async def _declare_gaps(self, going: set[UUID]) -> None:
+        database = self._stores.database
+        while unmet := await context_writes.unmet(database, list(going), BATCH_INTENTS_MAX):
+            gaps = [
+                direct.own(SEALER, key.workspace_id, key.scope_id, op, key.intent_id)
+                for key, op in unmet
+            ]
+            await self._submit(gaps, going)
+
+    async def _take(self, step: Step, episodes: Sequence[EpisodeRow], going: set[UUID]) -> None:
+        ready: list[Submission] = []
+        for episode in episodes:  # Smallest first.
+            if episode.segment_count + episode.node_count > _SLOW_NODE_COUNT:
+                await self._submit(ready, going)
+                ready = []
+            try:
+                ready += await step(episode) if episode.id in going else []
+            except CorruptData as alarm:
+                await self._alarm(episode.id, str(alarm), going)
+        await self._submit(ready, going)
+
+    async def _bind(self, episode: EpisodeRow) -> list[Submission]:
+        if episode.bound_count == episode.context_count:
+            return []
+        members = await checked_members(self._stores.database, episode)
+        # An entry is sealed as verifiable only if its content is there, and has its hash (§4.8.4).
+        async for page in nodes.every(self._stores.database, episode.id):
+            for group in by_size(node for node in page if node.type == Context.node_type):
+                await read_content(self._stores, group)
+        unbound = [
+            Unbound(entry.entry_id, members.provided_before.get(entry.entry_id), entry.resolves)
+            for entry, _, _ in members.entries
         ]
-        if submissions and (verdict := await steps.write(self._stores, submissions)):
-            for episode in verdict.episodes.values():
-                if episode.status in (Status.SEALED, Status.CLOSED):
-                    log.info(f"episode {episode.status.lower()}", episode_id=episode.id)
+        size = direct.NODES_PER_INTENT
+        return [
+            _own(episode, BindEntries(first, tuple(unbound[first : first + size])))
+            for first in range(episode.bound_count, len(unbound), size)
+        ]
 
+    async def _witness(self, episode: EpisodeRow) -> list[Submission]:
+        """Entries that were erased before they had a hash get their tombstones now."""
+        writes = []
+        async for page in nodes.every(self._stores.database, episode.id):
+            ids = [node.node_id for node in page if node.type == Context.node_type]
+            writes += await direct.tombstones(
+                self._stores, SEALER, episode.workspace_id, episode.id, ids
+            )
+        return writes
 
-async def recompute_spine(database: Database, episode: EpisodeRow) -> bytes:
-    """Return the spine root that the stored nodes give, if the episode's head agrees with it."""
-    frontier = Frontier()
-    async for leaves in reads.leaves(database, episode.id):
+    async def _seal(self, episode: EpisodeRow) -> list[Submission]:
+        if episode.bound_count != episode.context_count:
+            return []
+        members = await checked_members(self._stores.database, episode)
+        if not episode.leaf_count:
+            return [_own(episode, LeaveUnsealed())]
         try:
-            frontier = frontier.extend(map(leaf_hash, leaves))
+            parts = members.components(roots.posture(episode))
         except ValueError as error:
-            raise _mismatch(episode.id, str(error)) from error
-    if frontier.leaf_count != episode.segment_count:
-        found = f"{frontier.leaf_count} are stored, and {episode.segment_count} were written"
-        raise _mismatch(episode.id, found)
-    if frontier.pack() != episode.frontier or frontier.root() != episode.spine_root:
-        raise _mismatch(episode.id, "they give another spine root")
-    return frontier.root()
+            raise changed(episode.id, str(error)) from error
+        return [_own(episode, SealEpisode(parts, episode.audit_head))]
+
+    async def _submit(self, writes: Sequence[Submission], going: set[UUID]) -> None:
+        for write, result in zip(writes, await direct.submit(self._stores, writes), strict=True):
+            episode_id = write.intent.episode
+            if isinstance(result, Problem) and result.code == WriteFailed.code:
+                why = f"The sealer's {write.intent.op.ledger_name} failed. {result.message}"
+                await self._alarm(episode_id, why, going)
+            elif isinstance(write.intent.op, SealEpisode) and not isinstance(result, Problem):
+                log.info("episode sealed", episode_id=episode_id)
+
+    async def _alarm(self, episode_id: UUID, why: str, going: set[UUID]) -> None:
+        log.error("episode cannot be sealed", episode_id=episode_id, error=why)
+        going.discard(episode_id)
+        await sealing.raise_alarm(self._stores.database, episode_id, why)
 
 
-def _mismatch(episode_id: UUID, how: str) -> CorruptData:
-    return CorruptData(
-        f"The segments of episode {episode_id} changed after they were committed: {how}. "
-        "Run `intentlog check`, and restore the rows from a backup.",
-        episode_id=episode_id,
-    )
+def _own(episode: EpisodeRow, op: AnyOperation) -> Submission:
+    return direct.own(SEALER, episode.workspace_id, episode.id, op)

@@ -17,7 +17,7 @@ from intentlog.stores.bundle import Stores
 from intentlog.stores.content import read_content
 from intentlog.stores.embedders import Embedder, embedder_name, load_embedder
 from intentlog.stores.index import Index, IndexInUse, Match, open_index
-from intentlog.stores.postgres import indexing, reads
+from intentlog.stores.postgres import indexing, reads, segments
 from intentlog.stores.postgres.indexing import IndexRow
 
 log = structlog.get_logger()
@@ -95,10 +95,10 @@ class Search:
         if episode_id is not None:
             await reads.episode(self._stores.database, workspace_id, episode_id)
         best = await self._best_matches(workspace_id, query, episode_id, limit)
-        segments = await reads.segments_at(self._stores.database, workspace_id, best)
+        found = await segments.at_positions(self._stores.database, workspace_id, best)
         hits: list[Hit] = []
-        for start in range(0, len(segments), _SEGMENTS_READ_AT_ONCE):
-            some = segments[start : start + _SEGMENTS_READ_AT_ONCE]
+        for start in range(0, len(found), _SEGMENTS_READ_AT_ONCE):
+            some = found[start : start + _SEGMENTS_READ_AT_ONCE]
             reading = (self._hit(s, best[s.episode_id, s.sequence_index]) for s in some)
             hits += filter(None, await asyncio.gather(*reading))
         return sorted(hits, key=lambda hit: -hit.score)
@@ -109,6 +109,8 @@ class Search:
         except CorruptData as error:
             log.error("a search hit is left out", error=str(error))
             return None
+        if content is None:
+            return None  # Erased, and its points are about to go.
         number = match.place.passage
         return Hit(
             segment.node_id,

@@ -6,6 +6,7 @@ The worker, the sealer and recovery all run these. Each is safe to repeat, and s
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from secrets import token_bytes
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -15,6 +16,7 @@ import structlog
 from intentlog.coordinator.patience import patiently, renewing
 from intentlog.protocol.decide import Item, Submission, Verdict, decide
 from intentlog.protocol.errors import BadSetup, Problem, Unavailable
+from intentlog.protocol.operations.base import Chance
 from intentlog.protocol.queue import Reply
 from intentlog.protocol.rows import IntentKey
 from intentlog.protocol.wire import Answer, Receipt
@@ -71,9 +73,13 @@ async def write(
     return verdict
 
 
+def in_pack_order(submissions: Iterable[Submission]) -> list[Submission]:
+    """The sort is stable, so each episode keeps its order, and reads back in one range."""
+    return sorted(submissions, key=lambda submission: submission.intent.episode.int)
+
+
 async def declare(stores: Stores, submissions: Sequence[Submission]) -> Batch:
-    # The sort is stable, so each episode keeps its order, and reads back in one range.
-    ordered = sorted(submissions, key=lambda submission: submission.intent.episode.int)
+    ordered = in_pack_order(submissions)
     repeats, batch_id, key = await batches.declare(stores.database, ordered, stores.lease_seconds)
     new = [submission for submission in ordered if submission.key not in repeats]
     pack, spans = write_pack(batch_id, new) if batch_id else (b"", [])
@@ -93,7 +99,9 @@ async def commit(
 
     async def attempt(count: int, *, rehearse: bool) -> Verdict | Exception | None:
         head = items[:count]
-        judge = partial(decide, batch_id, head, new_id=uuid4, failures=failures)
+        judge = partial(
+            decide, batch_id, head, chance=Chance(uuid4, token_bytes), failures=failures
+        )
         for _ in range(_RACES_MAX):
             try:
                 return await commit_transaction(

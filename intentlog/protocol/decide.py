@@ -4,7 +4,7 @@ This is the whole of "once, and in order". The caller reads `Known` under the ep
 writes the `Verdict` in the same transaction, so a worker and recovery reach the same result.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -25,7 +25,8 @@ from intentlog.protocol.errors import (
 )
 from intentlog.protocol.generic.audit import AuditRecord
 from intentlog.protocol.generic.canonical_json import canonical_json
-from intentlog.protocol.operations.base import Change, Situation, Span
+from intentlog.protocol.named import Named
+from intentlog.protocol.operations.base import Chance, Change, Situation, Span
 from intentlog.protocol.queue import Reply
 from intentlog.protocol.rows import (
     NO_EPISODE,
@@ -39,13 +40,16 @@ from intentlog.protocol.rows import (
 )
 from intentlog.protocol.wire import Intent, Receipt
 
+# The principals of the intents that the service makes by itself. All others are tokens' ids.
+SEALER, RECOVERY = SERVICE = ("sealer", "recovery")
+
 
 class Submission(msgspec.Struct, frozen=True, omit_defaults=True):
     """An intent that was let in: whose it is, and what it carries. This is what a frame holds."""
 
     intent: Intent
     key: IntentKey
-    principal: str  # A token's id, or the role of the service that made the intent.
+    principal: str
     fingerprint: bytes  # Of the operation and the content: what "the same body" compares.
     reply: Reply | None = None
     content: bytes = b""
@@ -69,6 +73,7 @@ class Known(NamedTuple):
     episodes: Mapping[UUID, EpisodeRow]
     outcomes: Mapping[IntentKey, OutcomeRow]
     turns: Mapping[WriterKey, Turn]
+    named_rows: Sequence[Row] = ()  # All about the nodes that the intents name.
 
 
 @dataclass
@@ -84,14 +89,14 @@ def decide(
     batch_id: int | None,
     items: Iterable[Item],
     known: Known,
-    new_id: Callable[[], UUID],
+    chance: Chance,
     failures: Mapping[IntentKey, str],
 ) -> Verdict:
     """Decide `items` in turn. Those in `failures` are refused, for the reason given there.
 
     Known repeats alone need no batch, and then `batch_id` is None.
     """
-    judge = _Judge(batch_id, known, new_id, failures)
+    judge = _Judge(batch_id, known, chance, failures)
     for item in items:
         judge.verdict.results.append(judge.answer(item))
     return judge.verdict
@@ -118,7 +123,7 @@ class _Judge:
         self,
         batch_id: int | None,
         known: Known,
-        new_id: Callable[[], UUID],
+        chance: Chance,
         failures: Mapping[IntentKey, str],
     ) -> None:
         self.batch_id = batch_id
@@ -126,7 +131,8 @@ class _Judge:
         self.episodes = dict(known.episodes)
         self.outcomes = dict(known.outcomes)
         self.turns = dict(known.turns)
-        self.new_id = new_id
+        self.named = Named(known.named_rows)
+        self.chance = chance
         self.failures = failures
         self.verdict = Verdict()
 
@@ -146,11 +152,12 @@ class _Judge:
         error: IntentlogError
         if ahead <= 0 and first is not None:
             result = result_of(first)
-            if first.fingerprint == submission.fingerprint:
+            if first.fingerprint in (None, submission.fingerprint) or self._erased(first):
                 return result
             error = KeyConflict(
                 "This key was used before, for a different write. The first write stands, and "
                 "this one was not stored. Use another key.",
+                rule="§15",
                 episode_id=result.episode_id,
             )
         elif ahead < 0:
@@ -176,6 +183,10 @@ class _Judge:
             self.turns[writer] = self.verdict.turns[writer] = Turn(order.n + 1, newest)
         return ahead, newest
 
+    def _erased(self, outcome: OutcomeRow) -> bool:
+        episode = self.episodes.get(outcome.scope_id)
+        return bool(episode and episode.erased_at and episode.workspace_id == outcome.workspace_id)
+
     def _decide_new(
         self, submission: Submission, batch_id: int, frame: Span, no_earlier_than: int
     ) -> OutcomeRow:
@@ -190,18 +201,23 @@ class _Judge:
             submission.fingerprint,
         )
         if key in self.failures:
-            self.verdict.rows.append(DeadLetterRow(*key, batch_id, *frame, self.now))
             message = (
                 f"This write failed, even by itself ({self.failures[key]}). No other write was "
                 "affected. An operator can submit it anew with `intentlog intents resubmit`."
             )
-            return outcome(code=WriteFailed.code, message=message)
+            failed = outcome(code=WriteFailed.code, rule="§15", message=message)
+            if self._erased(failed):
+                return self._unkept(submission, failed, frame)
+            self.verdict.rows.append(DeadLetterRow(*key, batch_id, *frame, self.now))
+            return failed._replace(fingerprint=None) if intent.op.hides_content() else failed
 
         found = self.episodes.get(intent.episode)
         at = Situation(
-            found=found,
+            episodes=self.episodes,
+            named=self.named,
             episode_id=intent.episode,
             workspace_id=key.workspace_id,
+            principal=submission.principal,
             intent_id=key.intent_id,
             key=intent.key,
             claimed_at_ms=intent.time_ms,
@@ -210,44 +226,66 @@ class _Judge:
             no_earlier_than=no_earlier_than,
             frame=frame,
             now=max(self.now, found.updated_at) if found else self.now,  # Clocks can step back.
-            new_id=self.new_id,
+            chance=self.chance,
         )
         try:
             change = intent.op.decide(at)
         except Refused as refusal:
-            self.verdict.unused_frames.append(frame.offset)
-            return outcome(code=refusal.code, rule=refusal.rule, message=refusal.message)
+            refused = outcome(code=refusal.code, rule=refusal.rule, message=refusal.message)
+            return self._unkept(submission, refused, frame)
+        # An audit record has the id of its intent, and that is how the ledger is put in order.
+        self._apply(submission, change, key.intent_id, at.now)
+        if change.elsewhere:
+            self._apply(submission, change.elsewhere, self.chance.new_id(), at.now)
+        committed = outcome(change.node_id, change.sequence_index, change.content_hash)
+        return committed if change.keeps_frame else self._unkept(submission, committed, frame)
+
+    def _unkept(self, submission: Submission, outcome: OutcomeRow, frame: Span) -> OutcomeRow:
+        """Give a frame up, and with it any digest that would let its content be guessed."""
+        self.verdict.unused_frames.append(frame.offset)
+        secret = submission.intent.op.hides_content() or self._erased(outcome)
+        return outcome._replace(
+            frame_offset=None, fingerprint=None if secret else outcome.fingerprint
+        )
+
+    def _apply(self, submission: Submission, change: Change, audit_id: UUID, now: datetime) -> None:
+        self.verdict.rows += change.rows
+        if change.sequence_index is None:  # A new segment's id is not known to any other intent.
+            for row in change.rows:
+                self.named.add(row)
         if change.delta is not None:
-            record = _audit_record(submission, change, at)
-            self.verdict.rows += (*change.rows, record)
-            self.episodes[intent.episode] = self.verdict.episodes[intent.episode] = replace(
-                change.episode,
+            episode = change.episode
+            record = _audit_record(submission, change, audit_id, max(now, episode.updated_at))
+            self.verdict.rows.append(record)
+            self.episodes[episode.id] = self.verdict.episodes[episode.id] = replace(
+                episode,
                 audit_count=record.delta_sequence,
                 audit_head=record.record_hash,
-                updated_at=at.now,
+                updated_at=record.wall_clock_time,
             )
-        return outcome(change.node_id, change.sequence_index, change.content_hash)
 
 
-def _audit_record(submission: Submission, change: Change, at: Situation) -> AuditRecord:
+def _audit_record(
+    submission: Submission, change: Change, audit_id: UUID, now: datetime
+) -> AuditRecord:
     position = change.episode.audit_count + 1
-    operation = submission.intent.op
+    by_service = submission.principal in SERVICE
     return AuditRecord(
-        audit_id=at.new_id(),
+        audit_id=audit_id,
         chain_key=str(change.episode.id),
         delta_sequence=position,
-        delta_type=operation.ledger_name,
+        delta_type=submission.intent.op.ledger_name,
         agent_id=change.agent,
         session_id=submission.principal,
         human_actor=None,
-        wall_clock_time=at.now,
+        wall_clock_time=now,
         episode_time=position,
         forward_delta=canonical_json(change.delta),
         reverse_delta="{}",  # Nothing in the record is ever undone.
         affected_nodes=(str(change.node_id),),
-        trigger_context="agent_detected" if operation.scope else "system_automatic",
+        trigger_context="system_automatic" if by_service else "agent_detected",
         explicit_reason=None,
-        caught_by="AGENT" if operation.scope else "SYSTEM",
+        caught_by="SYSTEM" if by_service else "AGENT",
         detection_window_open=False,
         prior_audit_hash=change.episode.audit_head,
     ).hashed()

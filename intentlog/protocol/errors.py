@@ -97,6 +97,10 @@ class NotFound(IntentlogError):
     code = "not_found"
 
 
+class Erased(NotFound):
+    code = "erased"
+
+
 # A refusal is an intent's outcome. Repeating the intent gets the same refusal, for ever.
 
 
@@ -114,6 +118,28 @@ class EpisodeExists(Refused):
 
 class EpisodeFinished(Refused):
     code = "episode_finished"
+
+
+class EpisodeErased(EpisodeFinished):
+    code = "episode_erased"
+
+
+class UnknownNode(Refused, NotFound):
+    code = "unknown_node"
+
+
+class StaleTip(Refused):
+    """The episode has grown since the caller read it."""
+
+    code = "stale_tip"
+
+
+class WrongStatus(Refused):
+    code = "wrong_status"
+
+
+class RuleViolation(Refused):
+    code = "rule_violation"
 
 
 class WriteFailed(Refused):
@@ -154,7 +180,7 @@ class OutcomeUnknown(IntentlogError, TimeoutError):
 
 
 class NotComplete(IntentlogError, TimeoutError):
-    """The write is committed, but was not yet searchable when the time ran out."""
+    """It is committed, but when the time ran out, was not yet searchable or wholly erased."""
 
     code = "not_complete"
 

@@ -10,16 +10,26 @@ class Status(StrEnum):
     CLOSING_PENDING_SEAL = "CLOSING_PENDING_SEAL"  # Frozen, and waiting for its roots.
     CLOSED = "CLOSED"  # Frozen with no leaf, so there is nothing to seal.
     SEALED = "SEALED"
+    ARCHIVED = "ARCHIVED"
 
 
+# ASTP has more, for steps that are one transaction here, and so have no time to be seen in.
 NEXT_STATUSES: dict[Status, frozenset[Status]] = {
     Status.CREATED: frozenset({Status.ACTIVE, Status.CLOSING}),
     Status.ACTIVE: frozenset({Status.CLOSING}),
     Status.CLOSING: frozenset({Status.CLOSING_PENDING_SEAL, Status.CLOSED}),
-    Status.CLOSING_PENDING_SEAL: frozenset({Status.SEALED}),
-    Status.CLOSED: frozenset(),
-    Status.SEALED: frozenset(),
+    Status.CLOSING_PENDING_SEAL: frozenset({Status.SEALED, Status.CLOSED}),
+    Status.CLOSED: frozenset({Status.ARCHIVED}),
+    Status.SEALED: frozenset({Status.ARCHIVED}),
+    Status.ARCHIVED: frozenset(),
 }
+
+ENDED = frozenset({Status.CLOSED, Status.SEALED, Status.ARCHIVED})  # The sealer is done with it.
+FIXED = ENDED | {Status.CLOSING_PENDING_SEAL}  # It takes no more content (G-1).
+
+
+def begun(status: Status) -> Status:
+    return Status.ACTIVE if status is Status.CREATED else status
 
 
 def may_become(status: Status, target: Status) -> bool:

@@ -8,6 +8,14 @@ INTENT_BYTES_MAX = 64 * KIB  # The JSON of one intent, its metadata included.
 METADATA_DEPTH_MAX = 32
 NAME_CHARS_MAX = 256  # An agent or a media type.
 LABEL_CHARS_MAX = 1024  # A title or a key.
+SOURCE_CHARS_MAX = 8192
+REFERENCES_MAX = 256  # From one segment, or from one signal.
+EXCHANGES_MAX = 1000  # In one consultation.
+
+ATTACHMENT_BYTES_MAX = 1024 * MIB
+UPLOAD_HEADER_BYTES_MAX = 16 * KIB
+PART_BYTES = 8 * MIB
+UPLOAD_IDLE_SECONDS = 3600  # After this, the parts of an unfinished upload are removed.
 
 # A batch, a request and a page end once they reach their size, so one large item always fits.
 BATCH_INTENTS_MAX = 1024

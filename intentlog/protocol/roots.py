@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
+from intentlog.protocol.context import manifest_hash
 from intentlog.protocol.generic import encoding as field
 from intentlog.protocol.generic.leaf import HASH_VERSION, Leaf
 from intentlog.protocol.generic.merkle import merkle_root
@@ -45,19 +46,28 @@ def components(
         field.hash_set(b"SIGNAL_MANIFEST:v2:", signals),
         field.hash_set(b"STRUCTURAL_MANIFEST:v1:", structural_members),
         field.hash_set(b"EXCLUSION:v2:", excluded),
-        field.hash_fields(
-            b"CONTEXT_MANIFEST:v1:",
-            field.string(capture_posture),
-            field.uint(len(context_entries)),
-            field.digest(merkle_root(sorted(context_entries)) if context_entries else None),
+        manifest_hash(
+            capture_posture,
+            len(context_entries),
+            merkle_root(sorted(context_entries)) if context_entries else None,
         ),
     )
 
 
+def posture(episode: EpisodeRow) -> str:
+    """An episode that declared no posture claims only the entries that it has (G-41)."""
+    return episode.capture_posture or ("declared_only" if episode.context_count else "none")
+
+
+def tally(before: bytes, digests: Iterable[bytes]) -> bytes:
+    """Add digests up, in any order. It shows the sealer a damaged row, as the frontier does."""
+    total = sum(map(int.from_bytes, digests), int.from_bytes(before)) % (1 << 256)
+    return total.to_bytes(32) if total else b""
+
+
 def seal_row(
-    episode: EpisodeRow, spine_root: bytes, closed_at: datetime, sealed_at: datetime
+    episode: EpisodeRow, parts: Components, closed_at: datetime, sealed_at: datetime
 ) -> SealRow:
-    parts = components(spine_root, episode.capture_posture)
     return SealRow(
         episode_id=episode.id,
         spine_algorithm_version=SPINE_ALGORITHM_VERSION,
@@ -65,9 +75,9 @@ def seal_row(
         hash_version=HASH_VERSION,
         **parts._asdict(),
         episode_root_hash=episode_root(episode.id, parts),
-        capture_posture=episode.capture_posture,
-        context_entry_count=0,
-        leaf_count=episode.segment_count,
+        capture_posture=posture(episode),
+        context_entry_count=episode.context_count,
+        leaf_count=episode.leaf_count,
         closed_at=closed_at,
         sealed_at=sealed_at,
     )

@@ -17,14 +17,23 @@ class EpisodeRow(msgspec.Struct, frozen=True, kw_only=True):
 
     id: UUID
     workspace_id: int
+    intent_id: UUID  # The one that opened it.
     key: str | None
     agent: str
     title: str
     status: Status
-    capture_posture: str
+    capture_posture: str | None  # None if it declared none. `roots.posture` says what that means.
+    predecessor_id: UUID | None = None
     segment_count: int = 0
+    leaf_count: int = 0  # Its segments but for the ephemeral ones.
     frontier: bytes = b""
     spine_root: bytes | None = None
+    node_count: int = 0  # Those that are not segments.
+    context_count: int = 0
+    bound_count: int = 0
+    tally: bytes = b""  # Of all that is not a leaf. See `roots.tally`.
+    crystallization_hash: bytes | None = None
+    episode_root_hash: bytes | None = None
     audit_count: int = 0
     audit_head: bytes | None = None
     finish_batch_id: int | None = None
@@ -32,6 +41,7 @@ class EpisodeRow(msgspec.Struct, frozen=True, kw_only=True):
     updated_at: datetime
     closed_at: datetime | None = None
     sealed_at: datetime | None = None
+    erased_at: datetime | None = None
 
 
 class SegmentRow(NamedTuple):
@@ -44,12 +54,81 @@ class SegmentRow(NamedTuple):
     metadata: str | None  # JSON text, because jsonb would change numbers and refuse NUL.
     content_hash: bytes
     searchable: bool
+    ephemeral: bool
+    reference_list: str | None  # JSON text.
     intent_id: UUID
     batch_id: int
     frame_offset: int
     frame_length: int
     created_at: datetime
     claimed_at_ms: int | None
+
+
+class NodeKey(NamedTuple):
+    episode_id: UUID
+    node_id: UUID
+
+
+class NodeRow(NamedTuple):
+    """Any node but a segment. `protocol.nodes` has the types and their payloads."""
+
+    episode_id: UUID
+    position: int
+    node_id: UUID
+    type: str
+    agent: str
+    subject_id: UUID | None  # What an erasure or a tombstone is about.
+    segment_count: int  # How many segments came before it.
+    payload: str  # JSON text, stored exactly as it is hashed.
+    created_at: datetime
+    intent_id: UUID
+    batch_id: int
+    media_type: str | None = None
+    source: str | None = None
+    metadata: str | None = None
+    content_hash: bytes | None = None
+    frame_offset: int | None = None  # None unless its frame holds its content.
+    frame_length: int | None = None
+
+
+class PartRow(NamedTuple):
+    """One piece of an attachment's content."""
+
+    episode_id: UUID
+    node_id: UUID
+    number: int
+    attach_intent_id: UUID
+    content_hash: bytes
+    intent_id: UUID
+    batch_id: int
+    frame_offset: int
+    frame_length: int
+    created_at: datetime
+
+
+class SaltRow(NamedTuple):
+    episode_id: UUID
+    node_id: UUID
+    salt: bytes
+
+
+class BindingRow(NamedTuple):
+    """What the end of its episode fixed about a context entry."""
+
+    episode_id: UUID
+    node_id: UUID
+    provided_before_sequence_index: int | None
+    verifiability_at_seal: str | None
+    entry_hash: bytes
+
+
+class ErasureRow(NamedTuple):
+    """The work that an erasure leaves to recovery. Its table has more columns, for the progress."""
+
+    episode_id: UUID
+    subject_id: UUID  # A node, or the episode itself.
+    workspace_id: int
+    erased_at: datetime
 
 
 class SealRow(NamedTuple):
@@ -91,10 +170,10 @@ class OutcomeRow(NamedTuple):
     workspace_id: int
     intent_id: UUID
     batch_id: int
-    frame_offset: int
+    frame_offset: int | None  # None once nothing needs the frame.
     operation: str
     principal: str
-    fingerprint: bytes
+    fingerprint: bytes | None  # None if it would give away content that is gone.
     node_id: UUID | None = None
     sequence_index: int | None = None
     content_hash: bytes | None = None
@@ -128,5 +207,9 @@ class Turn(NamedTuple):
     batch_id: int = 0  # The newest batch that decided one of its writes.
 
 
-# Rows that are written once and never changed.
-Row = SegmentRow | SealRow | AuditRecord | OutcomeRow | DeadLetterRow
+Framed = SegmentRow | NodeRow | PartRow  # What can point to content in a pack.
+
+# What a commit inserts.
+Row = (
+    Framed | SaltRow | BindingRow | ErasureRow | SealRow | AuditRecord | OutcomeRow | DeadLetterRow
+)

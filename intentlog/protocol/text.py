@@ -46,7 +46,7 @@ def _said(part: object) -> Iterator[str]:
 
 
 def passages(content: bytes, media_type: str | None) -> list[str]:
-    text = (readable(content, media_type) or "")[:INDEXED_CHARS_MAX]
+    text = (readable(content, media_type) or "")[: _chars_max(len(content))]
     found, start = [], 0
     while len(text) - start > PASSAGE_CHARS_MAX:
         end = _after_space(text, start + PASSAGE_CHARS_MAX)
@@ -54,6 +54,15 @@ def passages(content: bytes, media_type: str | None) -> list[str]:
         start = _after_space(text, end - _OVERLAP_CHARS)
     found.append(text[start:])
     return [passage for passage in found if passage.strip()]
+
+
+def passages_max(content_bytes: int) -> int:
+    """Bound the number of passages, for when the content is no longer there to be cut."""
+    return _chars_max(content_bytes) // (PASSAGE_CHARS_MAX - 3 * _OVERLAP_CHARS) + 1
+
+
+def _chars_max(content_bytes: int) -> int:
+    return min(2 * content_bytes, INDEXED_CHARS_MAX)  # A message's text can outgrow its JSON.
 
 
 def _after_space(text: str, position: int) -> int:

@@ -8,6 +8,8 @@ import msgspec
 
 from intentlog.protocol.errors import Problem
 from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
+from intentlog.protocol.operations.append import Reference
+from intentlog.protocol.operations.fields import Name
 from intentlog.protocol.wire import Receipt
 
 T = TypeVar("T")
@@ -48,29 +50,148 @@ class EpisodeInfo(msgspec.Struct, frozen=True):
     created_at: datetime
     seal: Seal | None
     seal_alarm: str | None  # Why the sealer will not seal it.
+    leaf_count: int
+    node_count: int  # Those that are not segments.
+    capture_posture: str
+    predecessor_id: UUID | None
+    erased_at: datetime | None
 
 
-class Segment(msgspec.Struct, frozen=True):
-    sequence_index: int
+class _WithContent(msgspec.Struct, frozen=True):
+    episode_id: UUID
     node_id: UUID
     intent_id: UUID
     type: str
     agent: str
     media_type: str | None
     metadata: dict[str, Any] | None
-    content_hash: str
     created_at: datetime
-    claimed_at_ms: int | None
+    erased: bool
     content: bytes | None  # None once erased.
-
-    @property
-    def erased(self) -> bool:
-        return self.content is None
 
     @property
     def text(self) -> str | None:
         """The content as UTF-8, with U+FFFD for bytes that are not. `content` is exact."""
         return None if self.content is None else self.content.decode(errors="replace")
+
+
+class Segment(_WithContent, frozen=True):
+    sequence_index: int
+    content_hash: str
+    retention: str
+    references: list[Reference]
+    claimed_at_ms: int | None
+
+
+class Binding(msgspec.Struct, frozen=True):
+    provided_before_sequence_index: int | None
+    verifiability_at_seal: str | None
+    entry_hash: str
+
+
+class Node(_WithContent, frozen=True):
+    """Any node but a segment. An attachment's content is read apart, and some types have none."""
+
+    position: int
+    segment_count: int  # How many segments came before it.
+    subject_id: UUID | None
+    payload: dict[str, Any]  # Untyped, so that a client can read types that are newer than it is.
+    source: str | None
+    content_hash: str | None
+    node_hash: str
+    salt: bytes | None
+    binding: Binding | None  # A context entry's, once its episode has ended.
+
+
+class SegmentQuery(msgspec.Struct, frozen=True):
+    """A read of segments (§10). Every bound is a sequence index, and is inclusive."""
+
+    start: int = 0
+    end: int | None = None
+    snapshot: int | None = None
+    tail: int | None = None  # Only the last so many of those that match.
+    type: str | None = None
+    agent: str | None = None
+    retention: str | None = None
+
+
+class LedgerEntry(msgspec.Struct, frozen=True):
+    intent_id: UUID
+    operation: str
+    principal: str
+    node_id: UUID
+    batch_id: int
+    phase: str
+    stores_involved: list[str]
+    initiated_at: datetime
+    committed_at: datetime
+    completed_at: datetime | None
+
+
+class AuditEntry(msgspec.Struct, frozen=True):
+    """An audit record (§8.1), with all that it takes to hash it again."""
+
+    audit_id: UUID
+    chain_key: str
+    delta_sequence: int
+    delta_type: str
+    agent_id: str
+    session_id: str
+    human_actor: str | None
+    wall_clock_time: datetime
+    episode_time: int
+    forward_delta: str
+    reverse_delta: str
+    affected_nodes: list[str]
+    trigger_context: str
+    explicit_reason: str | None
+    caught_by: str
+    detection_window_open: bool
+    prior_audit_hash: str | None
+    record_hash: str
+
+
+class Retrieval(msgspec.Struct, frozen=True):
+    """Who read which segments (§11.1). No hash binds it."""
+
+    record_id: UUID
+    episode_id: UUID
+    principal: str
+    actor: str
+    tool_name: str
+    parameters: dict[str, Any]
+    segment_ids: list[UUID]
+    snapshot_index: int | None
+    wall_clock: datetime
+
+
+class WorkspaceErasure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    authority: Name
+    request_id: Name
+    by: Name | None = None
+    cursor: UUID | None = None
+
+
+class ErasureReport(msgspec.Struct, frozen=True):
+    """How far erasure has come in a node, an episode or a workspace."""
+
+    episodes: int
+    nodes: int  # All that can be erased there.
+    nodes_erased: int  # Those that are unreadable.
+    open_erasures: int  # Committed, with bytes still in some store.
+    waiting_for: str | None  # What holds up the oldest of those.
+
+
+class Verification(msgspec.Struct):
+    """`ok` means that nothing failed. `profile` says how much that covers."""
+
+    ok: bool = False
+    profile: str | None = None  # full, attested, inclusion, or stored for the stores themselves.
+    episode_root_hash: str | None = None  # None if unsealed, and in the oldest seals.
+    recomputed: list[str] = []
+    not_checked: list[str] = []
+    failures: list[str] = []
+    erased: list[str] = []
 
 
 class SearchRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -8,7 +8,7 @@ import msgspec
 from intentlog.protocol.errors import InvalidRequest, Problem, TooLarge, UnsupportedVersion
 from intentlog.protocol.limits import CONTENT_BYTES_MAX, INTENT_BYTES_MAX
 from intentlog.protocol.operations import AnyOperation
-from intentlog.protocol.operations.base import Label
+from intentlog.protocol.operations.fields import Label, Metadata, Name, Source, check_metadata
 from intentlog.protocol.rows import NO_EPISODE
 
 WIRE_VERSION: Literal[1] = 1
@@ -56,7 +56,7 @@ class Intent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
 
 class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Proof that an intent committed. Only a segment has a sequence index and a content hash."""
+    """Proof that an intent committed. Only a segment has a sequence index."""
 
     intent_id: UUID
     episode_id: UUID
@@ -90,6 +90,20 @@ class WriteRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class WriteResponse(msgspec.Struct, frozen=True):
     answers: list[Answer]
+
+
+class Upload(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What is said of an attachment, in the header `Intentlog-Upload`."""
+
+    id: UUID | None = None
+    key: Label | None = None
+    agent: Name | None = None
+    media_type: Name | None = None
+    source: Source | None = None
+    metadata: Metadata = None
+
+    def __post_init__(self) -> None:
+        check_metadata(self.metadata)
 
 
 class _Versioned(msgspec.Struct):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from intentlog.protocol.decide import Submission
 from intentlog.protocol.errors import CorruptData
 from intentlog.protocol.generic.encoding import sha3
+from intentlog.protocol.nodes import content_hash
 from intentlog.stores.pack import read_pack
 from intentlog.stores.postgres.inventory import BatchRecord
 
@@ -26,5 +27,12 @@ def verified_frames(record: BatchRecord, pack: bytes | None) -> dict[int, Frame]
             raise CorruptData(
                 f"Segment {segment.sequence_index} of episode {segment.episode_id} does not "
                 "match the hash that Postgres has for it."
+            )
+    for node, salt in record.others:
+        content = frames[node.frame_offset or 0].submission.content
+        if content_hash(node, content, salt) != node.content_hash:
+            raise CorruptData(
+                f"Node {node.node_id} of episode {node.episode_id} does not match the hash that "
+                "Postgres has for it."
             )
     return frames

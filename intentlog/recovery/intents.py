@@ -8,7 +8,7 @@ from uuid import UUID, uuid5
 import msgspec
 from msgspec.structs import replace
 
-from intentlog.coordinator import steps
+from intentlog.coordinator import direct
 from intentlog.coordinator.admission import submission
 from intentlog.protocol.decide import result_of
 from intentlog.protocol.errors import (
@@ -28,7 +28,7 @@ from intentlog.protocol.wire import Receipt, parse_intent
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import read_live
 from intentlog.stores.pack import read_frame
-from intentlog.stores.postgres import dead_letters, history, inventory, objects
+from intentlog.stores.postgres import context_writes, dead_letters, history, inventory, objects
 from intentlog.stores.postgres.history import Attempt, Listed
 
 OPEN_PHASES = ("queued", Phase.DECLARED, Phase.COMMITTED, Phase.COORDINATED)
@@ -169,9 +169,9 @@ async def resubmit(stores: Stores, letter: DeadLetterRow) -> Receipt:
         intent = replace(dead.intent, id=new_id, key=None, order=None)
         fresh = submission(intent, letter.workspace_id, dead.principal, dead.content)
         earlier = await inventory.outcome(stores.database, fresh.key)
-    while (verdict := await steps.write(stores, [fresh])) is None:
-        pass
-    [result] = verdict.results
+    [result] = await direct.submit(stores, [fresh])
+    if isinstance(result, Receipt):
+        await context_writes.forget(stores.database, dead.key)  # It leaves no gap after all.
     # A second failure leaves a dead letter of its own. After any other refusal, this one is kept.
     if isinstance(result, Receipt) or result.code == WriteFailed.code:
         await dead_letters.discard(stores.database, letter)

@@ -4,32 +4,82 @@ Any number may run at once. Each change is won in Postgres, and the loser change
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 
 import structlog
 
 from intentlog.coordinator.patience import pause
+from intentlog.coordinator.points import erase_points
+from intentlog.coordinator.search import Search
+from intentlog.protocol.errors import Unavailable
+from intentlog.recovery import tidy
+from intentlog.recovery.ageing import erase_expired, finish_idle
+from intentlog.recovery.erasure import complete_erasures, release_erased, subject_of
 from intentlog.recovery.replay import recover_batches
 from intentlog.recovery.report import Report
-from intentlog.recovery.tidy import delete_retired, delete_strays, expire_dead_letters, scrub_packs
+from intentlog.settings import Ages
 from intentlog.stores.bundle import Stores, check_pairing
+from intentlog.stores.postgres import erasures
 
 log = structlog.get_logger()
 
 Chore = Callable[[Stores, Report], Awaitable[None]]
+OpenSearch = Callable[[], AbstractAsyncContextManager[Search]]
 
-TIDYING: Sequence[Chore] = (expire_dead_letters, scrub_packs, delete_retired)
+_TIDYING: Sequence[Chore] = (
+    tidy.expire_dead_letters,
+    tidy.end_uploads,
+    tidy.forget_context_writes,
+    release_erased,
+    tidy.scrub_packs,
+    tidy.delete_retired,
+)
+_ERASURE_POLL_SECONDS = 0.25
 
 
-async def sweep(stores: Stores, *, dry_run: bool = False, full: bool = False) -> Report:
-    """Make one pass. A full one also lists the bucket, for objects that landed very late."""
-    chores = [recover_batches, *TIDYING, *([delete_strays] if full else [])]
-    return await _do(stores, chores, dry_run)
+async def sweep(
+    stores: Stores,
+    *,
+    dry_run: bool = False,
+    full: bool = False,
+    ages: Ages | None = None,
+    open_search: OpenSearch | None = None,
+) -> Report:
+    """Make one pass. A full one also looks for objects and points that landed very late."""
+    chores = [recover_batches, *_ageing(ages or Ages()), *_TIDYING]
+    if full:
+        chores.append(tidy.delete_strays)
+    if open_search:
+        chores.append(partial(_erase_points, open_search=open_search, full=full))
+    return await _do(stores, [*chores, complete_erasures], Report(dry_run))
 
 
-async def _do(stores: Stores, chores: Sequence[Chore], dry_run: bool = False) -> Report:
-    report = Report(dry_run)
+def _ageing(ages: Ages) -> list[Chore]:
+    chores: list[Chore] = []
+    if ages.idle_seconds:
+        chores.append(partial(finish_idle, seconds=ages.idle_seconds))
+    if ages.retention_days:
+        chores.append(partial(erase_expired, days=ages.retention_days))
+    return chores
+
+
+async def _erase_points(
+    stores: Stores, report: Report, *, open_search: OpenSearch, full: bool
+) -> None:
+    if report.dry_run:
+        return
+    if rounds := await erasures.make_points_due(stores.database, however_old=full):
+        with report.attempt("the index"):
+            async with open_search() as search:
+                for _ in range(rounds):
+                    for work in await erase_points(stores.database, search.index):
+                        report.note("deleted", f"points under {subject_of(work)}", "erased")
+
+
+async def _do(stores: Stores, chores: Sequence[Chore], report: Report) -> Report:
     with report.attempt("the sweep"):
         await check_pairing(stores)
         for chore in chores:
@@ -38,19 +88,29 @@ async def _do(stores: Stores, chores: Sequence[Chore], dry_run: bool = False) ->
 
 
 class Recovery:
-    def __init__(self, stores: Stores, alone: asyncio.Lock) -> None:
+    def __init__(self, stores: Stores, alone: asyncio.Lock, ages: Ages) -> None:
         self._stores = stores
         self._alone = alone
+        self._ages = ages
+        self._interval_seconds = stores.lease_seconds / 3
 
     async def run(self, stop: asyncio.Event) -> None:
         # Apart, so that an interrupted write never waits behind a long clean-up.
+        rest = partial(pause, stop, self._interval_seconds)
         async with asyncio.TaskGroup() as tasks:
-            for chores in ([partial(recover_batches, alone=self._alone)], TIDYING):
-                tasks.create_task(self._repeat(chores, stop))
+            for chores, between in (
+                ([partial(recover_batches, alone=self._alone)], rest),
+                (_ageing(self._ages), rest),
+                ([*_TIDYING, complete_erasures], partial(self._rest_until_an_erasure, stop)),
+            ):
+                if chores:
+                    tasks.create_task(self._repeat(chores, between, stop))
 
-    async def _repeat(self, chores: Sequence[Chore], stop: asyncio.Event) -> None:
+    async def _repeat(
+        self, chores: Sequence[Chore], between: Callable[[], Awaitable[None]], stop: asyncio.Event
+    ) -> None:
         while not stop.is_set():
-            report = await _do(self._stores, chores)
+            report = await _do(self._stores, chores, Report())
             for line in report.lines:
                 if line.action not in ("left", "failed"):
                     log.info(f"recovery {line.action}", subject=line.subject, detail=line.detail)
@@ -60,4 +120,14 @@ class Recovery:
                 log.warning(
                     "recovery failed", failures=failures, first=first.subject, error=first.detail
                 )
-            await pause(stop, self._stores.lease_seconds / 3)
+                await pause(stop, self._interval_seconds)
+            else:
+                await between()
+
+    async def _rest_until_an_erasure(self, stop: asyncio.Event) -> None:
+        end = time.monotonic() + self._interval_seconds
+        while not stop.is_set() and time.monotonic() < end:
+            await pause(stop, _ERASURE_POLL_SECONDS)
+            with suppress(Unavailable):  # The next pass reports it.
+                if await erasures.any_due(self._stores.database):
+                    return

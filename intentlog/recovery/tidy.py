@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator
 
 from intentlog.protocol.errors import CorruptData
-from intentlog.protocol.limits import DEAD_LETTER_DAYS
+from intentlog.protocol.limits import DEAD_LETTER_DAYS, UPLOAD_IDLE_SECONDS
 from intentlog.recovery.frames import verified_frames
 from intentlog.recovery.report import Report
 from intentlog.stores.bundle import OUR_OTHER_KEYS, Stores
 from intentlog.stores.pack import blank_frames
-from intentlog.stores.postgres import dead_letters, inventory, objects
+from intentlog.stores.postgres import context_writes, dead_letters, erasing, inventory, objects
 from intentlog.stores.postgres.objects import Retired, Untidy
 
 UNKNOWN_OBJECT = (
@@ -28,6 +28,22 @@ async def expire_dead_letters(stores: Stores, report: Report) -> None:
         if report.dry_run or await dead_letters.discard(stores.database, letter):
             age = f"a dead letter for {DEAD_LETTER_DAYS} days"
             report.note("discarded", f"intent {letter.intent_id}", age)
+
+
+async def end_uploads(stores: Stores, report: Report) -> None:
+    database = stores.database
+    for episode_id, node_id, attached in await erasing.ended_uploads(
+        database, UPLOAD_IDLE_SECONDS, _PAGE
+    ):
+        if not report.dry_run:
+            await erasing.end_upload(database, episode_id, node_id)
+        if not attached:
+            report.note("discarded", f"upload {node_id}", "it never became an attachment")
+
+
+async def forget_context_writes(stores: Stores, report: Report) -> None:
+    while not report.dry_run and await context_writes.forget_settled(stores.database, 5000) == 5000:
+        pass
 
 
 async def scrub_packs(stores: Stores, report: Report) -> None:

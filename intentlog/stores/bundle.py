@@ -22,6 +22,7 @@ class Stores:
     database: Database
     queue: Queue
     lease_seconds: float
+    timeout_seconds: float
 
 
 @asynccontextmanager
@@ -33,7 +34,7 @@ async def open_stores(settings: Settings) -> AsyncIterator[Stores]:
         Database.open(settings.postgres_url, timeout) as database,
         Queue.open(settings.redis_url, timeout) as queue,
     ):
-        yield Stores(bucket, database, queue, settings.lease_seconds)
+        yield Stores(bucket, database, queue, settings.lease_seconds, timeout)
 
 
 async def prepare(stores: Stores) -> list[str]:

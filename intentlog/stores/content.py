@@ -1,44 +1,102 @@
-"""Read segments' content back out of their packs."""
+"""Read nodes' content back out of their packs."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha3_256
+from typing import TypeVar
 
-from intentlog.protocol.errors import CorruptData
-from intentlog.protocol.generic.encoding import sha3
+from intentlog.protocol.errors import CorruptData, Erased
+from intentlog.protocol.limits import PAGE_BYTES_MAX
+from intentlog.protocol.nodes import Attachment, Context, content_hash, payload_of
 from intentlog.protocol.operations.base import Span
-from intentlog.protocol.rows import SegmentRow
+from intentlog.protocol.rows import Framed, NodeKey, NodeRow, SegmentRow
 from intentlog.stores.bundle import Stores
 from intentlog.stores.pack import split_frame
-from intentlog.stores.postgres import objects
+from intentlog.stores.postgres import nodes, objects
+
+F = TypeVar("F", bound=Framed)
 
 _GAP_BYTES_MAX = 64 * 1024  # Reading this much for nothing is cheaper than one more request.
 _READERS = 8
 
 
-async def read_content(stores: Stores, segments: Sequence[SegmentRow]) -> list[bytes]:
-    """Return each segment's content, checked against the hash that the spine commits to."""
-    keys = await objects.live_keys(stores.database, {segment.batch_id for segment in segments})
-    runs = iter(_runs(segments))
-    found: dict[SegmentRow, bytes] = {}
+def key_of(node: Framed) -> NodeKey:
+    return NodeKey(node.episode_id, node.node_id)
+
+
+async def read_content(stores: Stores, rows: Sequence[Framed]) -> list[bytes | None]:
+    """Return each row's content, checked against its hash. None if it is erased, or has none."""
+    framed = [row for row in rows if row.frame_offset is not None]
+    if not framed:
+        return [None] * len(rows)
+    database = stores.database
+    keys = await objects.live_keys(database, {row.batch_id for row in framed})
+    entries = [row for row in framed if isinstance(row, NodeRow) and row.type == Context.node_type]
+    salts = await nodes.salts(database, list(map(key_of, entries)))
+    runs = iter(_runs(framed))
+    found: dict[Framed, bytes] = {}
 
     async def reader() -> None:
         for run in runs:
-            first, last = run[0], run[-1]
-            start = first.frame_offset
-            span = Span(start, last.frame_offset + last.frame_length - start)
-            data = await read_live(stores, first.batch_id, keys.get(first.batch_id), span)
-            for segment in run:
-                frame = memoryview(data)[segment.frame_offset - start :][: segment.frame_length]
-                found[segment] = _content(segment, frame)
+            batch_id, start = run[0].batch_id, _span(run[0]).offset
+            whole = Span(start, sum(_span(run[-1])) - start)
+            with suppress(CorruptData):  # Whether that is damage or an erasure shows below.
+                data = memoryview(await read_live(stores, batch_id, keys.get(batch_id), whole))
+                for row in run:
+                    offset, length = _span(row)
+                    frame = data[offset - start :][:length]
+                    if (content := _content(row, frame, salts.get(row.node_id))) is not None:
+                        found[row] = content
 
-    readers = [asyncio.create_task(reader()) for _ in range(min(_READERS, len(segments)))]
+    readers = [asyncio.create_task(reader()) for _ in range(min(_READERS, len(framed)))]
     try:
         await asyncio.gather(*readers)
     finally:
         for task in readers:
             task.cancel()
-    return [found[segment] for segment in segments]
+    # Asked last, so that nothing is returned which was erased while it was being read.
+    erased = await nodes.erased(database, list(map(key_of, framed)))
+    for row in framed:
+        if erased and key_of(row) in erased:
+            found.pop(row, None)
+        elif row not in found:
+            raise _damaged(row)
+    return [found.get(row) for row in rows]
+
+
+async def read_attachment(stores: Stores, attachment: NodeRow) -> AsyncIterator[bytes]:
+    """Yield an attachment a part at a time. The last part comes only if the whole is right."""
+    parts, digest = await nodes.parts(stores.database, attachment), sha3_256()
+    whole = len(parts) == payload_of(attachment, Attachment).part_count
+    erased = Erased(f"Attachment {attachment.node_id} is erased.", rule="G-43")
+    if await nodes.erased(stores.database, [key_of(attachment)]):
+        raise erased
+    for part in parts if whole else ():
+        [content] = await read_content(stores, [part])
+        if content is None:
+            raise erased
+        await asyncio.to_thread(digest.update, content)
+        if part is parts[-1] and digest.digest() != attachment.content_hash:
+            break
+        yield content
+    if digest.digest() != attachment.content_hash:
+        raise _damaged(attachment)
+
+
+def by_size(rows: Iterable[F]) -> Iterator[list[F]]:
+    """Group rows so that each group's content fits in memory."""
+    group: list[F] = []
+    size = 0
+    for row in rows:
+        group.append(row)
+        size += row.frame_length or 0
+        if size >= PAGE_BYTES_MAX:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 async def read_live(stores: Stores, batch_id: int, key: str | None, span: Span | None) -> bytes:
@@ -55,28 +113,34 @@ async def read_live(stores: Stores, batch_id: int, key: str | None, span: Span |
     )
 
 
-def _runs(segments: Iterable[SegmentRow]) -> list[list[SegmentRow]]:
-    """Group segments that lie close together in one pack."""
-    by_batch: defaultdict[int, list[list[SegmentRow]]] = defaultdict(list)
-    for segment in sorted(segments, key=lambda segment: segment.frame_offset):
-        runs = by_batch[segment.batch_id]
-        end = runs[-1][-1].frame_offset + runs[-1][-1].frame_length if runs else 0
-        if not runs or segment.frame_offset - end > _GAP_BYTES_MAX:
+def _span(row: Framed) -> Span:
+    return Span(row.frame_offset or 0, row.frame_length or 0)
+
+
+def _runs(rows: Iterable[Framed]) -> list[list[Framed]]:
+    """Group rows whose frames lie close together in one pack."""
+    by_batch: defaultdict[int, list[list[Framed]]] = defaultdict(list)
+    for row in sorted(rows, key=_span):
+        runs = by_batch[row.batch_id]
+        if not runs or _span(row).offset - sum(_span(runs[-1][-1])) > _GAP_BYTES_MAX:
             runs.append([])
-        runs[-1].append(segment)
+        runs[-1].append(row)
     return [run for runs in by_batch.values() for run in runs]
 
 
-def _content(segment: SegmentRow, frame: memoryview) -> bytes:
+def _content(row: Framed, frame: memoryview, salt: bytes | None) -> bytes | None:
     try:
         content = bytes(split_frame(frame)[1])
-    except CorruptData:
-        content = None
-    if content is None or sha3(content) != segment.content_hash:
-        raise CorruptData(
-            f"Segment {segment.sequence_index} of episode {segment.episode_id} does not match its "
-            f"hash, so it was not returned. Run `intentlog check`, and restore the pack of batch "
-            f"{segment.batch_id} from a backup.",
-            episode_id=segment.episode_id,
-        )
-    return content
+        return content if content_hash(row, content, salt) == row.content_hash else None
+    except (CorruptData, ValueError):
+        return None
+
+
+def _damaged(row: Framed) -> CorruptData:
+    what = f"Segment {row.sequence_index}" if isinstance(row, SegmentRow) else f"Node {row.node_id}"
+    return CorruptData(
+        f"{what} of episode {row.episode_id} is missing from S3 or does not match its hash, so "
+        f"it was not returned. Run `intentlog check`, and restore the pack of batch "
+        f"{row.batch_id} from a backup.",
+        episode_id=row.episode_id,
+    )

@@ -119,8 +119,8 @@ class Queue:
     async def workers(self) -> list[str]:
         return await self._living()
 
-    async def backlog(self) -> Backlog:
-        keys = [redis_key("queue", partition) for partition in range(PARTITIONS)]
+    async def backlog(self, partitions: Iterable[int] = range(PARTITIONS)) -> Backlog:
+        keys = [redis_key("queue", partition) for partition in partitions]
         async with self._call():
             count, oldest_ms = await self._backlog(keys)
         return Backlog(count, oldest_ms / 1000 if count else None)

@@ -23,7 +23,7 @@ _PUT = "await patiently(stores.bucket.put, batch.key, batch.pack)"
 
 # The early answers are true unless a fault stops the commit, so it takes the faults to catch this.
 _ANSWER_EARLY = """\
-early = partial(decide, batch.id, batch.items, new_id=_ids(batch.id), failures={})
+early = partial(decide, batch.id, batch.items, chance=Chance(_ids(batch.id), bytes), failures={})
             rehearsal = (stores.database, batch.id, batch.items, early)
             if guess := await patiently(commit_transaction, *rehearsal, rehearse=True):
                 results = [*results_of(batch.items, guess), *turned_away]
@@ -58,7 +58,7 @@ MUTATIONS = (
         "lost",
         [
             Edit("coordinator/steps.py", _PUT, _ANSWER_EARLY + _PUT),
-            Edit("coordinator/steps.py", "new_id=uuid4", "new_id=_ids(batch_id)"),
+            Edit("coordinator/steps.py", "Chance(uuid4,", "Chance(_ids(batch_id),"),
             Edit("coordinator/steps.py", "def tips_of(", _REPEATABLE_IDS + "def tips_of("),
         ],
     ),
@@ -90,7 +90,7 @@ MUTATIONS = (
     Mutation(
         "ignore-the-workspace",
         "uninvited",
-        [Edit("protocol/operations/base.py", "self.found.workspace_id != self.workspace_id", "0")],
+        [Edit("protocol/operations/base.py", "found.workspace_id != self.workspace_id", "0")],
     ),
     Mutation(
         "seal-under-the-wrong-root",

@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from intentlog import Client
-from intentlog.coordinator.indexer import point_id
+from intentlog.coordinator.points import point_id
 from intentlog.protocol.queue import redis_key
 from intentlog.recovery.check import check
 from intentlog.recovery.sweep import sweep
@@ -68,9 +68,7 @@ async def snapshot(world):
 )
 async def test_damage_to_the_record_is_named_and_never_papered_over(world, sealed, damage, kinds):
     await world.redis.flushdb()
-    await world.sql(
-        damage.replace("FROM ", "FROM intentlog.").replace("UPDATE ", "UPDATE intentlog.")
-    )
+    await world.tamper(damage)
     before = await snapshot(world)
     assert await world.check() == kinds
     await world.check(repair=True)

@@ -6,151 +6,14 @@ happened exactly once.
 """
 
 from contextlib import suppress
-from uuid import uuid4
 
 import pytest
 
-from intentlog import NotFound, Unavailable
-from intentlog.coordinator.indexer import Indexer
-from intentlog.coordinator.sealer import Sealer
+from intentlog import Unavailable
 from intentlog.coordinator.search import Search
-from intentlog.coordinator.worker import Worker
-from intentlog.recovery import intents
-from intentlog.recovery.reindex import reindex
 from intentlog.recovery.sweep import sweep
-from intentlog.stores.postgres import indexing
+from tests.faults.operations import OPERATIONS, Append, Refill
 from tests.support.tracing import FAULTS, Crash, Traced, Tracer
-from tests.support.world import intent
-
-
-class Operation:
-    """`arrange` on an empty deployment, `act` under the tracer, and `verify` once it has healed."""
-
-    def __init__(self, world):
-        self.world = world
-
-    async def act(self, stores, search):
-        await Worker(stores).run_once()
-
-    async def rerun(self):
-        """What an operator does whose command died. A role needs nobody."""
-
-    async def ledger(self, operation):
-        sql = "SELECT count(*) FROM intentlog.ledger WHERE operation = $1"
-        return await self.world.value(sql, operation)
-
-
-class Open(Operation):
-    async def arrange(self):
-        await self.world.enqueue(*(intent(uuid4(), "open", key="k", agent="a") for _ in range(2)))
-
-    async def verify(self):
-        assert await self.world.value("SELECT count(*) FROM intentlog.episodes") == 1
-        assert await self.ledger("EPISODE_CREATE") == 1
-
-
-class Append(Operation):
-    async def arrange(self):
-        self.episode, writer = await self.world.new_episode(), uuid4()
-        await self.world.write((intent(self.episode, "append", key="old"), b"walrus0"))
-        await self.world.enqueue(
-            (intent(self.episode, "append", order=(writer, 0, 0)), b"walrus1"),
-            (intent(self.episode, "append", key="old", order=(writer, 1, 0)), b"walrus0"),
-            (intent(uuid4(), "append"), b"refused"),
-            (intent(self.episode, "append", order=(writer, 2, 0)), b"walrus2"),
-        )
-
-    async def verify(self):
-        assert await self.world.contents(self.episode) == [b"walrus0", b"walrus1", b"walrus2"]
-        stored = await self.world.everything_in_s3()
-        assert (stored.count(b"walrus"), stored.count(b"refused")) == (3, 0)
-        assert await self.world.find("walrus2") == ["walrus2"]
-
-        told = {}
-        for answer in await self.world.producer.receive():
-            if answer.receipt or answer.problem.code != "resend":
-                told.setdefault(answer.tag, set()).add(answer.receipt or answer.problem)
-        [first], [repeat], [refusal], [last] = (told[tag] for tag in "0123")
-        assert [r.sequence_index for r in (repeat, first, last)] == [0, 1, 2]
-        assert refusal.code == "unknown_episode"
-
-
-class Finish(Operation):
-    async def arrange(self):
-        self.episode = await self.world.new_episode(b"a", b"b")
-        await self.world.enqueue(intent(self.episode, "finish"))
-
-    async def verify(self):
-        assert await self.world.value("SELECT leaf_count FROM intentlog.seals") == 2
-        for operation in ("intentlog:EPISODE_FINISH", "EPISODE_CLOSE", "EPISODE_SEAL"):
-            assert await self.ledger(operation) == 1
-
-
-class Seal(Finish):
-    async def arrange(self):
-        await super().arrange()
-        await Worker(self.world.stores).run_once()
-
-    async def act(self, stores, search):
-        await Sealer(stores).run_once()
-
-
-class Index(Operation):
-    async def arrange(self):
-        await self.world.new_episode(b"walrus")
-
-    async def act(self, stores, search):
-        await Indexer(stores, search).run_once()
-
-    async def verify(self):
-        assert await self.world.find("walrus") == ["walrus"]
-
-
-class Refill(Index):
-    async def arrange(self):
-        await super().arrange()
-        await self.world.index_all()
-        row = await indexing.find(self.world.stores.database)
-        await (await self.world.search()).index.drop(row.collection)
-
-
-class Reindex(Index):
-    async def arrange(self):
-        await super().arrange()
-        await self.world.index_all()
-        self.old = await indexing.find(self.world.stores.database)
-
-    async def act(self, stores, search):
-        await reindex(stores, search, lambda *_: None)
-
-    async def rerun(self):
-        await super().verify()  # Search works wherever the reindex stopped.
-        await self.act(self.world.stores, await self.world.search())
-
-    async def verify(self):
-        await super().verify()
-        assert await (await self.world.search()).index.read_mark(self.old.collection) is None
-
-
-class Resubmit(Operation):
-    async def arrange(self):
-        self.episode = await self.world.new_episode()
-        self.dead = await self.world.dead_letter(self.episode, b"walrus")
-
-    async def act(self, stores, search):
-        for letter in await intents.find_dead_letters(stores, self.dead):
-            await intents.resubmit(stores, letter)
-
-    async def rerun(self):
-        with suppress(NotFound):
-            await self.act(self.world.stores, None)
-
-    async def verify(self):
-        assert await self.world.contents(self.episode) == [b"walrus"]
-        assert (await self.world.everything_in_s3()).count(b"walrus") == 1
-
-
-OPERATIONS = [Open, Append, Finish, Seal, Index, Refill, Reindex, Resubmit]
 
 
 async def under(tracer, world, action):
@@ -166,6 +29,7 @@ async def play(world, kind, in_operation, in_recovery):
     operation = kind(world)
     await operation.arrange()
     await under(in_operation, world, operation.act)
+    await operation.interrupted()
     if in_operation.fired and not in_recovery.fault and kind is not Refill:
         # Store order: even before any recovery, no store shows what an earlier one lacks.
         assert await world.check() == [], in_operation.calls

@@ -23,13 +23,25 @@ from intentlog.protocol.decide import Known, decide
 from intentlog.protocol.errors import BadSetup, CorruptData, Forbidden, InvalidRequest
 from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.generic.merkle import merkle_root
-from intentlog.protocol.operations import Append, Close, Finish, Open, SealEpisode
+from intentlog.protocol.operations import (
+    AddContext,
+    AddSignal,
+    Append,
+    Close,
+    Consult,
+    Finish,
+    Open,
+    SealEpisode,
+)
+from intentlog.protocol.operations.base import Chance
 from intentlog.protocol.queue import Entry
+from intentlog.protocol.roots import Components
 from intentlog.protocol.verify import verify_proof
 from intentlog.protocol.wire import Intent, Order
 from intentlog.stores.pack import blank_frames, read_pack, spans, write_pack
 from intentlog.stores.postgres.tokens import Principal
 
+CHANCE = Chance(uuid4, bytes)
 BATCH = 7
 EPISODE = UUID(int=1)
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -51,7 +63,7 @@ def entry(data):
     assert [repr(tuple(item)) for item in items] == [
         repr(pair) for pair in zip(written, frames, strict=True)
     ]
-    _, first, repeat = decide(BATCH, items, Known(NOW, {}, {}, {}), uuid4, {}).results
+    _, first, repeat = decide(BATCH, items, Known(NOW, {}, {}, {}), CHANCE, {}).results
     assert first == repeat
     assert msgspec.json.decode(msgspec.json.encode(first), type=type(first)) == first
     return admitted
@@ -116,7 +128,7 @@ def valid_proof(profile="full"):
         "closed_at": NOW,
         "sealed_at": NOW,
     }
-    stored = proofs.stored_besides_segments() | {"segments": [*map(proofs.stored_segment, leaves)]}
+    stored = {"segments": [*map(proofs.stored, leaves)]}
     head = {"format": proofs.FORMAT, "profile": profile, "episode_id": EPISODE, "seal": seal}
     return msgspec.json.decode(msgspec.json.encode(head | {"stored": stored}))
 
@@ -135,6 +147,7 @@ def proof_with_context():
         "media_type": "text/plain",
     }
     fill = {"entry_id": str(UUID(int=9)), "resolves": gap["entry_id"], "content_hash": "ab" * 32}
+    fill |= {"capture_state": "captured", "verifiability_at_seal": "attested"}
     document = valid_proof()
     document["stored"] |= {
         "context_entries": [gap, gap | fill],
@@ -148,11 +161,14 @@ _APPEND = Append("ARTIFACT", "other", "text/plain", _METADATA, index=False)
 _INTENTS = [
     Intent(1, UUID(int=5), Open("agent", "title"), key="second"),
     Intent(1, EPISODE, _APPEND, UUID(int=6), order=Order(UUID(int=7), 3, 3), time_ms=1),
+    Intent(1, EPISODE, AddContext(type="retrieval", source="s", resolves=UUID(int=8)), key="given"),
+    Intent(1, EPISODE, AddSignal(signal_class="causal", triggered=(UUID(int=8),)), key="heard"),
+    Intent(1, EPISODE, Consult(consulted_agent="b", resolution="deferred"), key="asked"),
     Intent(1, EPISODE, Finish(), key="end"),
 ]
 _OF_THE_SERVICE = [
     Intent(1, EPISODE, Close(), key="close"),
-    Intent(1, EPISODE, SealEpisode(bytes(32), None), key="seal"),
+    Intent(1, EPISODE, SealEpisode(Components(*[bytes(32)] * 5), None), key="seal"),
 ]
 
 

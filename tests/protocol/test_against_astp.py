@@ -19,8 +19,8 @@ from intentlog.protocol.generic.canonical_json import canonical_json
 from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.generic.merkle import (
     Frontier,
+    Prover,
     merkle_root,
-    prove_inclusion,
     verify_inclusion,
 )
 
@@ -61,7 +61,7 @@ def test_tree_frontier_and_inclusion(count, data):
     stored = Frontier().extend(leaves[:index]).pack()
     assert Frontier.unpack(index, stored).extend(leaves[index:]).root().hex() == theirs.spine_root
 
-    ours = prove_inclusion(leaves, index)
+    ours = Prover(index, count).extend(leaves[: count // 3]).extend(leaves[count // 3 :]).proof()
     assert hexes(ours.siblings) == theirs.siblings
     assert verify_inclusion(ours)
     assert not verify_inclusion(ours._replace(leaf_index=index + 1))

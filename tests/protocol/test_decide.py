@@ -1,55 +1,17 @@
-"""Once and in order, with a dictionary standing where Postgres does."""
+"""Once, and in order."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from uuid import uuid4
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intentlog.coordinator.admission import submission
-from intentlog.protocol.decide import Item, Known, decide
-from intentlog.protocol.errors import Problem
+from intentlog.protocol import roots
 from intentlog.protocol.generic.audit import AuditRecord, broken_link
 from intentlog.protocol.generic.encoding import sha3
 from intentlog.protocol.operations import Append, Close, Finish, Open, SealEpisode
-from intentlog.protocol.operations.base import Span
-from intentlog.protocol.rows import IntentKey, OutcomeRow, SegmentRow
-from intentlog.protocol.wire import Intent, Order
-
-
-class Ledger:
-    def __init__(self):
-        self.known = Known(datetime(2026, 1, 1, tzinfo=UTC), {}, {}, {})
-        self.rows, self.batches, self.id = [], 0, uuid4()
-        self.commit(self.make(Open("agent")))
-
-    def make(self, op, content=b"", *, key=None, order=None, workspace=1, episode=None):
-        identity = (None, key) if key else (uuid4(), None)
-        body = Intent(1, episode or self.id, op, *identity, order and Order(*order))
-        return submission(body, workspace, "tester", content)
-
-    def commit(self, *submissions, batch_id=None):
-        """Return each submission's sequence index, or the code of its problem."""
-        self.batches += 10
-        items = [Item(s, Span(n, 1)) for n, s in enumerate(submissions)]
-        self.verdict = decide(batch_id or self.batches, items, self.known, uuid4, {})
-        self.known.episodes.update(self.verdict.episodes)
-        self.known.turns.update(self.verdict.turns)
-        self.known.outcomes.update({IntentKey(*row[:3]): row for row in self.new(OutcomeRow)})
-        self.rows += self.verdict.rows
-        return [
-            r.code if isinstance(r, Problem) else r.sequence_index for r in self.verdict.results
-        ]
-
-    def new(self, kind):
-        return [row for row in self.verdict.rows if isinstance(row, kind)]
-
-    def all(self, kind):
-        return [row for row in self.rows if isinstance(row, kind)]
-
-    @property
-    def episode(self):
-        return self.known.episodes[self.id]
+from intentlog.protocol.rows import SegmentRow
+from tests.protocol.ledger import Ledger
 
 
 def test_a_repeat_gets_the_first_receipt_and_another_body_an_error():
@@ -120,11 +82,15 @@ def test_a_write_never_lands_after_its_writer_was_refused_by_the_finish():
 def test_a_seal_needs_a_frozen_episode_that_has_not_changed():
     ledger = Ledger()
     ledger.commit(ledger.make(Append()), ledger.make(Finish()))
-    stale = SealEpisode(ledger.episode.spine_root, ledger.episode.audit_head)
-    assert ledger.commit(ledger.make(stale)) == ["refused"]
+    stale = SealEpisode(
+        roots.components(ledger.episode.spine_root, "none"), ledger.episode.audit_head
+    )
+    assert ledger.commit(ledger.make(stale)) == ["wrong_status"]
     assert ledger.commit(ledger.make(Close()), ledger.make(stale)) == [None, "refused"]
-    fresh = SealEpisode(ledger.episode.spine_root, ledger.episode.audit_head)
-    assert ledger.commit(ledger.make(fresh), ledger.make(fresh)) == [None, "refused"]
+    fresh = SealEpisode(
+        roots.components(ledger.episode.spine_root, "none"), ledger.episode.audit_head
+    )
+    assert ledger.commit(ledger.make(fresh), ledger.make(fresh)) == [None, "wrong_status"]
     assert ledger.episode.status == "SEALED"
 
 

@@ -12,7 +12,7 @@ from intentlog.protocol.generic import encoding as field
 from intentlog.protocol.generic.audit import AuditRecord, broken_link
 from intentlog.protocol.generic.canonical_json import canonical_json
 from intentlog.protocol.generic.leaf import Leaf, leaf_hash
-from intentlog.protocol.generic.merkle import merkle_root, prove_inclusion, verify_inclusion
+from intentlog.protocol.generic.merkle import Prover, merkle_root, verify_inclusion
 
 unhex = bytes.fromhex
 
@@ -20,11 +20,6 @@ unhex = bytes.fromhex
 @pytest.fixture
 def vectors(public_data):
     return json.loads((public_data / "astp/vectors/seal-constructions.json").read_bytes())
-
-
-@pytest.fixture
-def context(public_data):
-    return json.loads((public_data / "astp/vectors/context-commitment.json").read_bytes())
 
 
 def leaves(vectors):
@@ -68,7 +63,7 @@ def test_canonical_json(vectors):
         assert (text, field.sha3(text.encode()).hex()) == (case["canonical"], case["sha3_256"])
 
 
-def test_leaf_hashes_and_spine_roots(vectors):
+def test_rp_009_leaf_hashes_and_spine_roots(vectors):
     ours = [
         leaf_hash(
             Leaf(
@@ -85,15 +80,19 @@ def test_leaf_hashes_and_spine_roots(vectors):
     assert ours == leaves(vectors)
     pinned = vectors["spine_root_sav2"]
     assert {count: merkle_root(ours[: int(count)]).hex() for count in pinned} == pinned
+    older = vectors["mixed_vintage_segment"]
+    assert ours[older["fields"]["sequence_index"]].hex() == older["leaf_hash_v2_from_fields"]
 
 
 @pytest.mark.parametrize("name", ["leaf_3_of_7", "leaf_6_of_7_unpaired_path", "leaf_0_of_1"])
-def test_inclusion_proofs(vectors, name):
+def test_rp_011_inclusion_proofs(vectors, name):
     pinned = vectors["inclusion_proofs_v2"][name]
-    proof = prove_inclusion(leaves(vectors)[: pinned["leaf_count"]], pinned["leaf_index"])
+    index, count = pinned["leaf_index"], pinned["leaf_count"]
+    proof = Prover(index, count).extend(leaves(vectors)[:count]).proof()
     assert [sibling.hex() for sibling in proof.siblings] == pinned["siblings"]
     assert proof.root.hex() == pinned["spine_root"]
-    assert verify_inclusion(proof)
+    assert [n for n in range(9) if verify_inclusion(proof._replace(leaf_index=n))] == [index]
+    assert not verify_inclusion(proof._replace(siblings=(*proof.siblings, proof.root)))
 
 
 def test_audit_chain(vectors):
@@ -116,20 +115,31 @@ def test_audit_chain(vectors):
     assert "before it" in broken_link(a._replace(agent_id="someone else").hashed(), b)
 
 
-def test_episode_root_version_3(vectors, context):
-    members = [value for name, value in vectors["structural_members"].items() if name[-3:] == "_v2"]
-    inner = [vectors["structural_members"][f"hitl_{part}_v2"] for part in ("context", "resolution")]
-    entries = [unhex(entry["entry_hash"]) for entry in context["entries"]]
-    for posture, given, name in (
-        ("declared_only", entries, "seven_entries_declared_only"),
-        ("none", [], "empty_manifest_posture_none"),
-    ):
-        parts = roots.components(
-            merkle_root(leaves(vectors)),
-            posture,
-            signals=map(unhex, vectors["signals"]),
-            structural_members=[unhex(member) for member in members if member not in inner],
-            context_entries=given,
-        )
-        root = roots.episode_root(UUID(vectors["episode_id"]), parts)
-        assert root.hex() == context["episode_root_v3"][name]
+def test_rp_010_sets_and_the_version_2_episode_root(vectors):
+    named = vectors["structural_members"]
+    inner = ("hitl_context_v2", "hitl_resolution_v2")
+    members = {n: unhex(v) for n, v in named.items() if n.endswith("_v2") and n not in inner}
+    signals = list(map(unhex, vectors["signals"]))
+
+    def parts(signals=(), members=()):
+        spine_root = merkle_root(leaves(vectors))
+        return roots.components(spine_root, "none", signals=signals, structural_members=members)
+
+    def root(parts):
+        return roots.episode_root(UUID(vectors["episode_id"]), parts[:-1], 2).hex()
+
+    whole, empty = parts(signals[::-1] + signals, members.values()), parts()
+    fewer = parts(signals, [v for n, v in members.items() if n != "branch_terminus_v2"])
+    assert vectors["signal_manifest_v2"] == {
+        "five_members_any_order": whole.signal_manifest_hash.hex(),
+        "empty": empty.signal_manifest_hash.hex(),
+    }
+    assert vectors["exclusion_v2"] == {"empty": whole.exclusion_hash.hex()}
+    assert vectors["structural_manifest_v1"] == {
+        "seven_members_any_order": whole.structural_manifest_hash.hex(),
+        "empty": empty.structural_manifest_hash.hex(),
+        "with_branch_terminus_removed": fewer.structural_manifest_hash.hex(),
+    }
+    pinned = vectors["episode_root_v2"]
+    assert root(whole) == pinned["hash"] != root(fewer)
+    assert root(parts(signals)) == pinned["with_empty_structural_manifest"]

@@ -55,7 +55,7 @@ def bound_fields(proof):
     for n, segment in enumerate(stored["segments"]):
         yield from (("stored", "segments", n, name) for name in segment if name != "leaf_index")
     for n, entry in enumerate(stored.get("context_entries", [])):
-        names = [name for name in StoredEntry.__struct_fields__ if entry[name] is not None]
+        names = [name for name in StoredEntry.__struct_fields__ if entry.get(name) is not None]
         yield from (("stored", "context_entries", n, name) for name in names)
 
 

@@ -60,7 +60,7 @@ async def test_racing_sealers_seal_each_episode_once(world):
 async def test_nodes_that_disagree_with_the_head_raise_an_alarm_and_get_no_seal(world, tampering):
     tampered, honest = await world.new_episode(b"a", b"b"), await world.new_episode(b"c")
     await world.write(intent(tampered, "finish"), intent(honest, "finish"))
-    await world.sql(tampering)
+    await world.tamper(tampering)
     async with world.serving(), Client.from_env(world.env) as log:
         await log.episode(honest).wait_sealed()
         with pytest.raises(CorruptData, match="changed after"):

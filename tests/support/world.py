@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import secrets
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 from uuid import uuid4
@@ -13,6 +13,7 @@ import asyncpg
 import msgspec
 from redis.asyncio import Redis
 
+from intentlog import Client
 from intentlog.client.queue import QueueTransport
 from intentlog.client.transport import Outgoing
 from intentlog.coordinator.entries import write_entries
@@ -29,7 +30,7 @@ from intentlog.service import ROLES, running
 from intentlog.settings import Settings
 from intentlog.stores.bundle import MARKER_KEY, Stores, open_stores, prepare
 from intentlog.stores.content import read_content
-from intentlog.stores.postgres import reads, tokens
+from intentlog.stores.postgres import segments, tokens
 
 
 def with_path(url, path):
@@ -132,6 +133,12 @@ class World:
     async def sql(self, query, *args):
         return await self.stores.database.fetch(query, *args)
 
+    async def tamper(self, statements):
+        """Do what only a superuser can: change the record, with its triggers switched off."""
+        async with self.stores.database.transaction() as tx:
+            await tx.execute("SET LOCAL session_replication_role = replica")
+            await tx.execute(f"SET LOCAL search_path = intentlog; {statements}")
+
     async def value(self, query, *args):
         return (await self.sql(query, *args))[0][0]
 
@@ -150,6 +157,9 @@ class World:
 
     async def everything_in_s3(self):
         return b"".join([await self.stores.bucket.get(key) for key in await self.keys()])
+
+    async def object_sizes(self):
+        return [len(await self.stores.bucket.get(key) or b"") for key in await self.keys()]
 
     async def queued(self):
         return (await self.stores.queue.backlog()).count
@@ -179,17 +189,29 @@ class World:
 
     async def contents(self, episode_id):
         """Read an episode straight from Postgres and S3."""
-        count = await self.value(
-            "SELECT count(*) FROM intentlog.segments WHERE episode_id = $1", episode_id
-        )
-        rows = await reads.segments(self.stores.database, episode_id, 0, count) if count else []
+        rows = [
+            row async for page in segments.every(self.stores.database, episode_id) for row in page
+        ]
         return await read_content(self.stores, rows)
+
+    def client(self, token=None, **options):
+        return Client.from_env(self.env | ({"INTENTLOG_TOKEN": token} if token else {}), **options)
+
+    async def sweep(self, **options):
+        """Sweep as the command does, with the index."""
+        search = await self.search()
+        return await sweep(self.stores, open_search=lambda: nullcontext(search), **options)
 
     async def search(self):
         if self._search is None:
             opening = Search.open(self.stores, Settings.from_env(self.env))
             self._search = await self._exit.enter_async_context(opening)
         return self._search
+
+    async def close_search(self):
+        """Let a service own the embedded index."""
+        await self._search.index.close()
+        self._search = None
 
     async def index_all(self):
         indexer = Indexer(self.stores, await self.search())
@@ -209,7 +231,7 @@ class World:
         """Run every role until none has work, skipping the waits for leases and revisits."""
         while True:
             await self.expire_leases()
-            report = await sweep(self.stores)
+            report = await self.sweep()
             assert report.finished, report
             worked = await Worker(self.stores).run_once() + await Sealer(self.stores).run_once()
             await self.index_all()
@@ -217,6 +239,7 @@ class World:
                 break
         status = await read_status(self.stores)
         assert [backlog.count for backlog in status.phases.values()] == [0, 0, 0, 0]
+        assert status.waiting["open_erasures"].count == 0
         assert await self.check() == []
         live = await self.sql("SELECT key FROM intentlog.objects WHERE state = 'live' ORDER BY key")
         assert await self.keys() == [row[0] for row in live]
@@ -234,10 +257,10 @@ class World:
         index = (await self.search()).index
         for (collection,) in await self.sql("DELETE FROM intentlog.indexes RETURNING collection"):
             await index.drop(collection)
-        tables = (
-            "seals audit_records segments writers dead_letters outcomes episodes objects batches"
+        tables = await self.sql(
+            """SELECT tablename FROM pg_tables WHERE schemaname = 'intentlog'
+            AND tablename NOT IN ('deployment', 'workspaces', 'tokens', 'migrations')"""
         )
-        async with self.stores.database.transaction() as tx:
-            await tx.execute(";".join(f"DELETE FROM intentlog.{name}" for name in tables.split()))
+        await self.tamper(";".join(f"DELETE FROM {name}" for (name,) in tables))
         await asyncio.gather(*map(self.stores.bucket.delete, await self.keys()))
         await self.redis.flushdb()

@@ -66,3 +66,10 @@ def broken_link(prior: AuditRecord | None, record: AuditRecord) -> str | None:
     if prior and record.chain_key != prior.chain_key:
         return f"record {expected} belongs to another chain"
     return None
+
+
+def backdated(prior: AuditRecord | None, record: AuditRecord) -> bool:
+    """Does either clock run backwards between two neighbours (G-4)?"""
+    return prior is not None and (
+        record.episode_time <= prior.episode_time or record.wall_clock_time < prior.wall_clock_time
+    )

@@ -77,15 +77,31 @@ def _sibling_spans(leaf_index: int, leaf_count: int) -> Iterator[range]:
         width *= 2
 
 
-def prove_inclusion(leaf_hashes: Sequence[bytes], leaf_index: int) -> InclusionProof:
-    count = len(leaf_hashes)
-    if not 0 <= leaf_index < count:
-        raise ValueError(f"a tree of {count} leaves has no leaf {leaf_index}")
-    spans = _sibling_spans(leaf_index, count)
-    siblings = tuple(merkle_root(leaf_hashes[span.start : span.stop]) for span in spans)
-    return InclusionProof(
-        leaf_index, count, leaf_hashes[leaf_index], siblings, merkle_root(leaf_hashes)
-    )
+class Prover:
+    """Make one leaf's inclusion proof from all the leaves in order, holding none of them."""
+
+    def __init__(self, leaf_index: int, leaf_count: int) -> None:
+        if not 0 <= leaf_index < leaf_count:
+            raise ValueError(f"a tree of {leaf_count} leaves has no leaf {leaf_index}")
+        self._leaf_index = leaf_index
+        self._leaf_hash = b""
+        self._whole = Frontier()
+        self._siblings = dict.fromkeys(_sibling_spans(leaf_index, leaf_count), Frontier())
+
+    def extend(self, leaf_hashes: Sequence[bytes]) -> Self:
+        seen = self._whole.leaf_count
+        if 0 <= self._leaf_index - seen < len(leaf_hashes):
+            self._leaf_hash = leaf_hashes[self._leaf_index - seen]
+        for span, frontier in self._siblings.items():
+            within = leaf_hashes[max(span.start - seen, 0) : max(span.stop - seen, 0)]
+            self._siblings[span] = frontier.extend(within)
+        self._whole = self._whole.extend(leaf_hashes)
+        return self
+
+    def proof(self) -> InclusionProof:
+        siblings = tuple(frontier.root() for frontier in self._siblings.values())
+        count, root = self._whole.leaf_count, self._whole.root()
+        return InclusionProof(self._leaf_index, count, self._leaf_hash, siblings, root)
 
 
 def verify_inclusion(proof: InclusionProof) -> bool:

@@ -1,22 +1,33 @@
-"""Append a segment to an episode's spine."""
+"""Append a segment to an episode."""
 
-import math
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+from uuid import UUID
 
 import msgspec
 from msgspec.structs import replace
 
-from intentlog.protocol.errors import EpisodeFinished
+from intentlog.protocol import roots
+from intentlog.protocol.errors import StaleTip
 from intentlog.protocol.generic.encoding import sha3
 from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.generic.merkle import Frontier
-from intentlog.protocol.lifecycle import Status
-from intentlog.protocol.limits import METADATA_DEPTH_MAX
-from intentlog.protocol.operations.base import Change, Name, Operation, Situation
-from intentlog.protocol.roots import segment_leaf
-from intentlog.protocol.rows import EpisodeRow, SegmentRow
+from intentlog.protocol.lifecycle import begun
+from intentlog.protocol.limits import REFERENCES_MAX
+from intentlog.protocol.operations.base import Change, Operation, Situation
+from intentlog.protocol.operations.fields import Metadata, Name, check_metadata, json_text
+from intentlog.protocol.rows import EpisodeRow, NodeKey, SegmentRow
 
 SegmentType = Literal["CONVERSATION", "REASONING", "ARTIFACT", "ANNOTATION"]
+Retention = Literal["PERSISTENT", "EPHEMERAL"]
+
+
+class Reference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An edge to an earlier segment of the same workspace."""
+
+    type: Literal["CITES", "CONTINUES", "SUPERSEDES"]
+    episode_id: UUID
+    node_id: UUID
 
 
 class Append(Operation, frozen=True, tag="append"):
@@ -26,36 +37,47 @@ class Append(Operation, frozen=True, tag="append"):
     type: SegmentType = "CONVERSATION"
     agent: Name | None = None  # The episode's agent, if not given.
     media_type: Name | None = None
-    metadata: dict[str, Any] | None = None
+    metadata: Metadata = None
     index: bool = True
+    retention: Retention = "PERSISTENT"  # An ephemeral segment is in the exclusion set, not a leaf.
+    references: Annotated[tuple[Reference, ...], msgspec.Meta(max_length=REFERENCES_MAX)] = ()
+    # The sequence index that the last segment must have, or -1 if there must be none.
+    expected_tip: Annotated[int, msgspec.Meta(ge=-1, lt=1 << 53)] | None = None
 
     def __post_init__(self) -> None:
         if self.metadata is not None:
-            _check_metadata(self.metadata, METADATA_DEPTH_MAX)
+            check_metadata(self.metadata)
+
+    def names(self, episode_id: UUID) -> Iterable[NodeKey]:
+        return [NodeKey(to.episode_id, to.node_id) for to in self.references]
 
     def columns(self, content: bytes, default_agent: str) -> dict[str, Any]:
         """Return the columns of a segment that are simply what its writer said."""
-        metadata = None if self.metadata is None else msgspec.json.encode(self.metadata).decode()
         return {
             "type": self.type,
             "agent": self.agent or default_agent,
             "media_type": self.media_type,
-            "metadata": metadata,
+            "metadata": json_text(self.metadata),
             "searchable": self.index and bool(content),
+            "ephemeral": self.retention == "EPHEMERAL",
+            "reference_list": json_text(self.references or None),
         }
 
     def decide(self, at: Situation) -> Change:
-        episode = at.episode
-        if not _may_land(episode, at):
-            raise EpisodeFinished(
-                f"Episode {episode.id} is finished, and takes no more writes. "
-                "Nothing was written. Open a new episode.",
-                rule="G-1",
+        episode = at.open_episode()
+        index = episode.segment_count
+        if self.expected_tip not in (None, index - 1):
+            raise StaleTip(
+                f"The tip of episode {episode.id} is {index - 1}, not {self.expected_tip}. "
+                "Nothing was written. Read what is new, and append again with another key.",
+                rule="§7.1",
             )
+        for reference in self.references:
+            at.segment(reference.node_id, reference.episode_id, rule="§4.2")
         segment = SegmentRow(
             episode_id=episode.id,
-            sequence_index=episode.segment_count,
-            node_id=at.new_id(),
+            sequence_index=index,
+            node_id=at.chance.new_id(),
             content_hash=sha3(at.content),
             **self.columns(at.content, episode.agent),
             intent_id=at.intent_id,
@@ -65,44 +87,42 @@ class Append(Operation, frozen=True, tag="append"):
             created_at=at.now,
             claimed_at_ms=at.claimed_at_ms,
         )
-        index, content_hash = segment.sequence_index, segment.content_hash
-        leaf = leaf_hash(segment_leaf(episode.id, index, segment.node_id, content_hash))
-        frontier = Frontier.unpack(episode.segment_count, episode.frontier).extend([leaf])
-        root = frontier.root()
-        head = replace(
-            episode,
-            status=Status.ACTIVE if episode.status is Status.CREATED else episode.status,
-            segment_count=frontier.leaf_count,
-            frontier=frontier.pack(),
-            spine_root=root,
-        )
-        delta: dict[str, object] = {
-            "content_hash": content_hash.hex(),
-            "post_root": root.hex(),
+        head = _extended(episode, segment)
+        delta = segment_delta(segment) | {
+            "post_root": head.spine_root.hex() if head.spine_root else None,
             "pre_root": episode.spine_root.hex() if episode.spine_root else None,
-            "sequence_index": index,
         }
-        return Change(head, delta, segment.node_id, segment.agent, (segment,), index, content_hash)
+        return Change(
+            head, delta, segment.node_id, segment.agent, (segment,), index, segment.content_hash
+        )
 
 
-def _may_land(episode: EpisodeRow, at: Situation) -> bool:
-    if episode.finish_batch_id is None:
-        return True
-    # A write that was under way before the finish is let in. One that follows the finish, or a
-    # write that it refused, is not: a writer's record may end early, but never has a hole.
-    return episode.status is Status.CLOSING and at.no_earlier_than < episode.finish_batch_id
+def segment_delta(segment: SegmentRow) -> dict[str, object]:
+    """Return what the audit chain records of a segment, beside its id, agent and time."""
+    delta: dict[str, object] = {
+        "content_hash": segment.content_hash.hex(),
+        "sequence_index": segment.sequence_index,
+        "type": segment.type,
+    }
+    if segment.ephemeral:
+        delta["retention"] = "EPHEMERAL"
+    if segment.reference_list:
+        delta["references"] = msgspec.json.decode(segment.reference_list)
+    return delta
 
 
-def _check_metadata(value: object, levels_left: int) -> None:
-    """Refuse whatever JSON would silently change: NaN would come back as null, 1 as "1"."""
-    if isinstance(value, dict | list):
-        if levels_left == 0:
-            raise ValueError(f"metadata is nested more than {METADATA_DEPTH_MAX} deep")
-        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
-            raise ValueError("metadata keys must be strings")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_metadata(item, levels_left - 1)
-    elif isinstance(value, float) and not math.isfinite(value):
-        raise ValueError("metadata cannot hold NaN or an infinity")
-    elif not isinstance(value, str | int | float | None):
-        raise ValueError(f"metadata must be plain JSON, and cannot hold a {type(value).__name__}")
+def _extended(episode: EpisodeRow, segment: SegmentRow) -> EpisodeRow:
+    index, status = segment.sequence_index, begun(episode.status)
+    leaf = leaf_hash(roots.segment_leaf(episode.id, index, segment.node_id, segment.content_hash))
+    if segment.ephemeral:
+        tally = roots.tally(episode.tally, [leaf])
+        return replace(episode, status=status, segment_count=index + 1, tally=tally)
+    frontier = Frontier.unpack(episode.leaf_count, episode.frontier).extend([leaf])
+    return replace(
+        episode,
+        status=status,
+        segment_count=index + 1,
+        leaf_count=frontier.leaf_count,
+        frontier=frontier.pack(),
+        spine_root=frontier.root(),
+    )

@@ -1,20 +1,16 @@
 """What every rule is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 from uuid import UUID
 
 import msgspec
 
-from intentlog.protocol.errors import UnknownEpisode
-from intentlog.protocol.limits import LABEL_CHARS_MAX, NAME_CHARS_MAX
-from intentlog.protocol.rows import EpisodeRow, Row
-
-# These become Postgres text, which cannot hold NUL.
-_NO_NUL = r"\A[^\x00]*\Z"
-Name = Annotated[str, msgspec.Meta(min_length=1, max_length=NAME_CHARS_MAX, pattern=_NO_NUL)]
-Label = Annotated[str, msgspec.Meta(max_length=LABEL_CHARS_MAX, pattern=_NO_NUL)]
+from intentlog.protocol.errors import EpisodeErased, EpisodeFinished, UnknownEpisode, UnknownNode
+from intentlog.protocol.lifecycle import FIXED
+from intentlog.protocol.named import Named
+from intentlog.protocol.rows import EpisodeRow, NodeKey, NodeRow, Row, SegmentRow
 
 
 class Span(NamedTuple):
@@ -24,12 +20,19 @@ class Span(NamedTuple):
     length: int
 
 
+class Chance(NamedTuple):
+    new_id: Callable[[], UUID]
+    new_bytes: Callable[[int], bytes]  # Fit for secrets.
+
+
 class Situation(msgspec.Struct, frozen=True):
     """All that a rule may know. Time and randomness come in through here."""
 
-    found: EpisodeRow | None  # Whatever has the intent's episode id, in any workspace.
+    episodes: Mapping[UUID, EpisodeRow]  # Those that the batch names, of any workspace.
+    named: Named
     episode_id: UUID
     workspace_id: int
+    principal: str
     intent_id: UUID
     key: str | None
     claimed_at_ms: int | None
@@ -39,28 +42,74 @@ class Situation(msgspec.Struct, frozen=True):
     no_earlier_than: int
     frame: Span
     now: datetime
-    new_id: Callable[[], UUID]
+    chance: Chance
 
-    @property
-    def episode(self) -> EpisodeRow:
-        """The caller's episode. Another workspace's looks just like one that does not exist."""
-        if self.found is None or self.found.workspace_id != self.workspace_id:
+    def episode(self, episode_id: UUID | None = None) -> EpisodeRow:
+        """Return the intent's episode, or another. A stranger's looks as if it did not exist."""
+        found = self.episodes.get(episode_id or self.episode_id)
+        if found is None or found.workspace_id != self.workspace_id:
             raise UnknownEpisode(
-                f"This workspace has no episode {self.episode_id}. Nothing was written. "
-                "Check the id, or open an episode first."
+                f"This workspace has no episode {episode_id or self.episode_id}. Nothing was "
+                "written. Check the id, or open an episode first.",
+                rule="§4.4",
             )
-        return self.found
+        return found
+
+    def unerased_episode(self, episode_id: UUID | None = None) -> EpisodeRow:
+        episode = self.episode(episode_id)
+        if episode.erased_at:
+            raise EpisodeErased(
+                f"Episode {episode.id} is erased, and takes no more writes. "
+                "Nothing was written. Open a new episode.",
+                rule="G-1",
+            )
+        return episode
+
+    def open_episode(self) -> EpisodeRow:
+        """Return the intent's episode, if the write guard lets this intent add to it."""
+        episode = self.unerased_episode()
+        # A write that was under way before the finish is let in. One that follows the finish, or a
+        # write that it refused, is not: a writer's record may end early, but never has a hole.
+        late = episode.finish_batch_id and self.no_earlier_than >= episode.finish_batch_id
+        if late or episode.status in FIXED:
+            raise finished(episode)
+        return episode
+
+    def node(self, node_id: UUID, episode_id: UUID | None = None) -> SegmentRow | NodeRow | None:
+        return self.named.nodes.get(NodeKey(self.episode(episode_id).id, node_id))
+
+    def segment(self, node_id: UUID, episode_id: UUID | None = None, *, rule: str) -> SegmentRow:
+        if not isinstance(found := self.node(node_id, episode_id), SegmentRow):
+            raise no_such("segment", node_id, episode_id or self.episode_id, rule)
+        return found
+
+
+def finished(episode: EpisodeRow) -> EpisodeFinished:
+    return EpisodeFinished(
+        f"Episode {episode.id} is finished, and takes no more writes. "
+        "Nothing was written. Add a codicil, or open a successor.",
+        rule="G-1",
+    )
+
+
+def no_such(what: str, node_id: UUID, episode_id: UUID, rule: str) -> UnknownNode:
+    return UnknownNode(
+        f"Episode {episode_id} has no {what} {node_id}. Nothing was written. Check the id.",
+        rule=rule,
+    )
 
 
 class Change(NamedTuple):
     episode: EpisodeRow
-    # For the audit chain, which is permanent: ids and commitments only. None if nothing changed.
+    # For the audit chain, which is permanent: ids and commitments only. None if the head stays.
     delta: dict[str, object] | None
     node_id: UUID
     agent: str
     rows: tuple[Row, ...] = ()
     sequence_index: int | None = None
     content_hash: bytes | None = None
+    keeps_frame: bool = True
+    elsewhere: "Change | None" = None  # To a second episode, in the same commit.
 
 
 class Operation(
@@ -70,6 +119,18 @@ class Operation(
     scope: ClassVar[str | None] = "write"  # The token scope needed. None: only the service may.
     opens_episode: ClassVar[bool] = False
     takes_content: ClassVar[bool] = False
+
+    def names(self, episode_id: UUID) -> Iterable[NodeKey]:
+        """Return the nodes that the rule will ask about. An episode is named by its id, twice."""
+        return ()
+
+    def body(self) -> "Operation":
+        """Return what a repeat must say again to be the same write."""
+        return self
+
+    def hides_content(self) -> bool:
+        """Is the content salted, so that no plain digest of it may outlive it?"""
+        return False
 
     def decide(self, at: Situation) -> Change:
         """Return what the operation changes, or raise `Refused`."""

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from intentlog.protocol.errors import Refused
-from intentlog.protocol.lifecycle import Status, may_become
+from intentlog.protocol.errors import WrongStatus
+from intentlog.protocol.lifecycle import Status
 from intentlog.protocol.operations.base import Change, Operation, Situation
 
 
@@ -12,10 +12,10 @@ class Close(Operation, frozen=True, tag="close"):
     scope = None
 
     def decide(self, at: Situation) -> Change:
-        episode = at.episode
-        # An empty tree has no root (§5.4), so an episode with no leaf stays unsealed.
-        status = Status.CLOSING_PENDING_SEAL if episode.segment_count else Status.CLOSED
-        if not may_become(episode.status, status):
-            raise Refused(f"Episode {episode.id} is {episode.status}, not CLOSING.", rule="§4.4.1")
+        episode = at.episode()
+        if episode.status is not Status.CLOSING:
+            raise WrongStatus(f"Episode {episode.id} is {episode.status}.", rule="§4.4.1")
+        hashes_to_fix = episode.leaf_count or episode.context_count
+        status = Status.CLOSING_PENDING_SEAL if hashes_to_fix else Status.CLOSED
         head = replace(episode, status=status, closed_at=at.now)
         return Change(head, {"status": status}, episode.id, episode.agent)

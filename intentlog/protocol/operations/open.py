@@ -1,9 +1,14 @@
-"""Open an episode."""
+"""Open an episode, perhaps as the successor of one that has ended."""
 
-from intentlog.protocol.errors import EpisodeExists
-from intentlog.protocol.lifecycle import Status
-from intentlog.protocol.operations.base import Change, Label, Name, Operation, Situation
-from intentlog.protocol.rows import EpisodeRow
+from collections.abc import Iterable
+from uuid import UUID
+
+from intentlog.protocol.context import Posture
+from intentlog.protocol.errors import EpisodeExists, WrongStatus
+from intentlog.protocol.lifecycle import ENDED, Status
+from intentlog.protocol.operations.base import Change, Operation, Situation
+from intentlog.protocol.operations.fields import Label, Name
+from intentlog.protocol.rows import EpisodeRow, NodeKey
 
 
 class Open(Operation, frozen=True, tag="open"):
@@ -12,22 +17,45 @@ class Open(Operation, frozen=True, tag="open"):
 
     agent: Name
     title: Label = ""
+    capture_posture: Posture | None = None
+    predecessor_id: UUID | None = None
+
+    def names(self, episode_id: UUID) -> Iterable[NodeKey]:
+        return [NodeKey(self.predecessor_id, self.predecessor_id)] if self.predecessor_id else []
 
     def decide(self, at: Situation) -> Change:
-        if at.found is not None:
+        if at.episode_id in at.episodes:
             raise EpisodeExists(
                 f"The episode id {at.episode_id} is taken. Nothing was written. "
-                "Propose a new random id."
+                "Propose a new random id.",
+                rule="§4.1",
             )
+        delta: dict[str, object] = {
+            "capture_posture": self.capture_posture,
+            "status": Status.CREATED,
+        }
+        if self.predecessor_id:
+            before = at.episode(self.predecessor_id)
+            if before.status not in ENDED:
+                raise WrongStatus(
+                    f"Episode {before.id} is {before.status}, so it has no final root for a "
+                    "successor to name. Nothing was written. Finish it, and wait for its seal.",
+                    rule="§4.4.1",
+                )
+            root = before.episode_root_hash
+            delta["predecessor_id"] = str(before.id)
+            delta["predecessor_root"] = root.hex() if root else None
         episode = EpisodeRow(
             id=at.episode_id,
             workspace_id=at.workspace_id,
+            intent_id=at.intent_id,
             key=at.key,
             agent=self.agent,
             title=self.title,
             status=Status.CREATED,
-            capture_posture="none",
+            capture_posture=self.capture_posture,
+            predecessor_id=self.predecessor_id,
             created_at=at.now,
             updated_at=at.now,
         )
-        return Change(episode, {"status": episode.status}, episode.id, self.agent)
+        return Change(episode, delta, episode.id, self.agent)

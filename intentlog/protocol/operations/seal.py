@@ -1,31 +1,115 @@
-"""Seal a frozen episode, under the spine root that the sealer recomputed from its nodes."""
+"""The sealer's operations on a frozen episode: fix its context entries' hashes, then its roots."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+from uuid import UUID
 
 from msgspec.structs import replace
 
-from intentlog.protocol import roots
-from intentlog.protocol.errors import Refused
-from intentlog.protocol.lifecycle import Status, may_become
+from intentlog.protocol import context, roots
+from intentlog.protocol.errors import Refused, WrongStatus
+from intentlog.protocol.lifecycle import Status
+from intentlog.protocol.nodes import Context, context_entry, payload_of
 from intentlog.protocol.operations.base import Change, Operation, Situation
+from intentlog.protocol.rows import BindingRow, EpisodeRow, NodeKey, NodeRow
+
+
+class Unbound(NamedTuple):
+    node_id: UUID
+    provided_before_sequence_index: int | None
+    resolves: UUID | None
+
+
+class BindEntries(Operation, frozen=True, tag="bind"):
+    """Fix the two fields of each entry that are not known before the end (§4.8.2, §4.8.4)."""
+
+    ledger_name = "MANIFEST_FINALIZE"
+    scope = None
+
+    first: int  # How many entries were bound before these.
+    entries: tuple[Unbound, ...]
+
+    def names(self, episode_id: UUID) -> Iterable[NodeKey]:
+        ids = {id_ for entry in self.entries for id_ in (entry.node_id, entry.resolves) if id_}
+        return [NodeKey(episode_id, node_id) for node_id in (episode_id, *ids)]
+
+    def decide(self, at: Situation) -> Change:
+        episode = _frozen(at)
+        if episode.bound_count != self.first:
+            raise _changed(episode)
+        bound: dict[NodeKey, BindingRow] = {}
+        for node_id, before, resolves in self.entries:
+            key = NodeKey(episode.id, node_id)
+            if not isinstance(node := at.named.nodes.get(key), NodeRow):
+                raise _changed(episode)
+            verifiability = None
+            if node.content_hash:
+                held = payload_of(node, Context).retained and not at.named.erasure(key)
+                verifiability = "verifiable" if held else "attested"
+            gap_hash = None
+            if resolves:
+                gap = NodeKey(episode.id, resolves)
+                gap_hash = (bound.get(gap) or at.named.bindings[gap]).entry_hash
+            digest = context.entry_hash(context_entry(node, before, verifiability), gap_hash)
+            bound[key] = BindingRow(*key, before, verifiability, digest)
+        head = replace(episode, bound_count=self.first + len(bound))
+        delta: dict[str, object] = {"entry_hashes": [b.entry_hash.hex() for b in bound.values()]}
+        return Change(head, delta, episode.id, episode.agent, tuple(bound.values()))
 
 
 class SealEpisode(Operation, frozen=True, tag="seal"):
+    """Seal under the roots that the sealer recomputed from the stored nodes."""
+
     ledger_name = "EPISODE_SEAL"
     scope = None
 
-    spine_root: bytes
+    components: roots.Components
     audit_head: bytes | None  # As the sealer saw it, before it read the nodes.
 
     def decide(self, at: Situation) -> Change:
-        episode = at.episode
-        if not may_become(episode.status, Status.SEALED) or episode.closed_at is None:
-            raise Refused(f"Episode {episode.id} is {episode.status}, not frozen.", rule="§4.4.1")
-        if (self.audit_head, self.spine_root) != (episode.audit_head, episode.spine_root):
-            raise Refused(f"Episode {episode.id} changed while it was being sealed.", rule="§9.3")
-        seal = roots.seal_row(episode, self.spine_root, episode.closed_at, at.now)
-        head = replace(episode, status=Status.SEALED, sealed_at=seal.sealed_at)
+        episode = _frozen(at)
+        seen = (self.audit_head, self.components.spine_root)
+        if seen != (episode.audit_head, episode.spine_root) or episode.closed_at is None:
+            raise _changed(episode)
+        if episode.bound_count != episode.context_count:
+            raise Refused(f"Episode {episode.id} has unfinished context entries.", rule="G-41")
+        seal = roots.seal_row(episode, self.components, episode.closed_at, at.now)
+        head = replace(
+            episode,
+            status=Status.SEALED,
+            sealed_at=seal.sealed_at,
+            episode_root_hash=seal.episode_root_hash,
+        )
+        before = episode.crystallization_hash
         delta: dict[str, object] = {
             "episode_root_hash": seal.episode_root_hash.hex(),
+            "predecessor_hash": before.hex() if before else None,
             "spine_root": seal.spine_root.hex(),
             "status": head.status,
         }
         return Change(head, delta, episode.id, episode.agent, (seal,))
+
+
+class LeaveUnsealed(Operation, frozen=True, tag="unsealed"):
+    """End an episode that has context entries but no leaf. An empty tree has no root (§5.4)."""
+
+    ledger_name = "intentlog:EPISODE_UNSEALED"
+    scope = None
+
+    def decide(self, at: Situation) -> Change:
+        episode = _frozen(at)
+        if episode.leaf_count or episode.bound_count != episode.context_count:
+            raise _changed(episode)
+        head = replace(episode, status=Status.CLOSED)
+        return Change(head, {"status": head.status}, episode.id, episode.agent)
+
+
+def _frozen(at: Situation) -> EpisodeRow:
+    episode = at.episode()
+    if episode.status is not Status.CLOSING_PENDING_SEAL:
+        raise WrongStatus(f"Episode {episode.id} is {episode.status}, not frozen.", rule="§4.4.1")
+    return episode
+
+
+def _changed(episode: EpisodeRow) -> Refused:
+    return Refused(f"Episode {episode.id} changed while it was being sealed.", rule="§9.3")

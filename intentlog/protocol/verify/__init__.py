@@ -2,28 +2,22 @@
 
 import msgspec
 
-from intentlog.protocol.verify import current, retained
-from intentlog.protocol.verify.document import Document, Stored
+from intentlog.protocol.proof import INCLUSION_FORMAT
+from intentlog.protocol.verify import current, inclusion, retained
+from intentlog.protocol.verify.document import Document, Inclusion, Stored
+from intentlog.protocol.views import Verification
 
-
-class Verification(msgspec.Struct):
-    """`ok` means that nothing failed. Only with the full profile does that cover the leaves."""
-
-    ok: bool = False
-    profile: str | None = None
-    episode_root_hash: str | None = None  # The oldest seals have none.
-    recomputed: list[str] = []
-    not_checked: list[str] = []
-    failures: list[str] = []
+__all__ = ["Verification", "verify_proof"]
 
 
 def verify_proof(document: object) -> Verification:
     """Check a proof, given as parsed JSON. A malformed one fails; it does not raise."""
     report = Verification()
     try:
-        proof = msgspec.convert(document, Document)
-        report.profile, report.episode_root_hash = proof.profile, proof.seal.episode_root_hash
-        _check(proof, report)
+        if isinstance(document, dict) and document.get("format") == INCLUSION_FORMAT:
+            inclusion.check(msgspec.convert(document, Inclusion), report)
+        else:
+            _check(msgspec.convert(document, Document), report)
     except ValueError as error:
         report.failures.append(f"not a well-formed proof of record: {error}")
     report.ok = not report.failures
@@ -32,8 +26,9 @@ def verify_proof(document: object) -> Verification:
 
 def _check(proof: Document, report: Verification) -> None:
     seal, stored = proof.seal, proof.stored
+    report.profile, report.episode_root_hash = proof.profile, seal.episode_root_hash
     old = seal.spine_algorithm_version < 2
-    names = retained.COMPONENT_NAMES if old else current.component_names(proof)
+    names = retained.COMPONENT_NAMES if old else current.component_names(seal)
     if seal.sealed_at and seal.closed_at and seal.sealed_at < seal.closed_at:
         report.failures.append("sealed_at is before closed_at (G-40)")
 
@@ -53,8 +48,11 @@ def _check(proof: Document, report: Verification) -> None:
         found = dict(parts)
         _check_lists(proof, stored, report)
     if len(parts) == len(names):
-        root = retained.episode_root(parts) if old else current.episode_root(proof, parts)
-        found["episode_root_hash"] = root
+        found["episode_root_hash"] = (
+            retained.episode_root(parts)
+            if old
+            else current.episode_root(proof.episode_id, seal, parts)
+        )
 
     for name, value in found.items():
         sealed = getattr(seal, name)
@@ -77,6 +75,8 @@ def _check_lists(proof: Document, stored: Stored, report: Verification) -> None:
         if sealed not in (None, listed):
             report.failures.append(f"{name} is {sealed}, but the proof lists {listed}")
     report.not_checked.append("content, of which a proof holds only the hashes")
+    if attested := sum(e.verifiability_at_seal == "attested" for e in stored.context_entries):
+        report.not_checked.append(f"attested context entries ({attested:,}): no copy was kept")
     for what, present, bound_since in (
         ("the segments' identities", True, 2),
         ("the structural members", stored.structural_member_hashes, 2),

@@ -7,9 +7,9 @@ from uuid import UUID
 import msgspec
 
 from intentlog.protocol.limits import LABEL_CHARS_MAX
+from intentlog.protocol.operations.fields import Hex
 from intentlog.protocol.proof import Profile
 
-Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")]
 Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 # Text is normalised before it is hashed, which takes quadratic time in a run of combining marks.
 Text = Annotated[str, msgspec.Meta(max_length=LABEL_CHARS_MAX)]
@@ -59,6 +59,7 @@ class StoredEntry(msgspec.Struct):
     media_type: Text | None = None
     source_version_hash: Hex | None = None
     resolves: UUID | None = None
+    resolves_entry_hash: Hex | None = None  # Only where the resolved entry is not shown.
 
 
 class Stored(msgspec.Struct):
@@ -76,3 +77,20 @@ class Document(msgspec.Struct):
     episode_id: Text  # Before version 2, it need not be a UUID.
     seal: SealRecord
     stored: Stored | None = None
+
+
+class Path(msgspec.Struct):
+    leaf_index: int
+    leaf_count: Annotated[int, msgspec.Meta(le=1 << 62)]
+    leaf_hash: Hex
+    siblings: list[Hex]
+    spine_root: Hex | None = None
+    context_tree_root: Hex | None = None
+
+
+class Inclusion(msgspec.Struct):
+    episode_id: UUID
+    seal: SealRecord
+    proof: Path
+    segment: StoredSegment | None = None
+    context_entry: StoredEntry | None = None

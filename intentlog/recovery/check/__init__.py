@@ -78,7 +78,8 @@ async def _findings(stores: Stores, search: Search, result: Checked) -> AsyncIte
                     yield finding
     async for episode_id in inventory.episode_ids(stores.database):
         result.episodes += 1
-        for finding in await check_episode(stores, episode_id):
+        head = await inventory.head(stores.database, episode_id)
+        for finding in await check_episode(stores.database, head) if head else ():
             yield finding
     for rest in (check_listing(stores), check_tips(stores), *([points.extra()] if points else [])):
         async for finding in rest:

@@ -1,115 +1,79 @@
 """Postgres against itself: each episode's nodes, audit chain, head and seal tell one story."""
 
-import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 from uuid import UUID
 
+from intentlog.coordinator.members import Members, read_members, same_spine
 from intentlog.protocol import roots
-from intentlog.protocol.generic.audit import broken_link
 from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.generic.merkle import Frontier
-from intentlog.protocol.operations import Append
 from intentlog.recovery.check.findings import Finding, Kind
+from intentlog.recovery.check.gate import Audit, Test, audit
 from intentlog.stores.bundle import Stores
-from intentlog.stores.postgres import inventory, reads
+from intentlog.stores.postgres import inventory, segments
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.inventory import Head
 from intentlog.stores.redis import Tip
 
 
-class _Broken(Exception):
-    pass
-
-
-async def check_episode(stores: Stores, episode_id: UUID) -> list[Finding]:
+async def check_episode(database: Database, head: Head) -> list[Finding]:
     """Check an episode as of one reading of its head. Writes may go on meanwhile."""
-    database = stores.database
-    head = await inventory.head(database, episode_id)
-    if head is None:
-        return []
     episode, findings = head.episode, []
-    found = partial(Finding, subject=f"episode {episode_id}")
+    found = partial(Finding, subject=f"episode {episode.id}")
+    audited = await audit(database, head)
+    for kind, fault in (
+        (Kind.BROKEN_AUDIT_CHAIN, audited.chain_fault),
+        (Kind.BROKEN_SPINE, audited.node_fault),
+    ):
+        if fault:
+            findings.append(found(kind, detail=fault.detail, test=fault.test))
 
-    audited_root = None
     try:
-        audited_root = await _audited_root(database, head)
-    except _Broken as why:
-        findings.append(found(Kind.BROKEN_AUDIT_CHAIN, detail=str(why)))
-
-    try:
-        if (head.last_sequence_index or 0) >= max(episode.segment_count, 1):
-            raise _Broken(f"segment {head.last_sequence_index} lies past the end of the spine")
-        frontier = await _frontier(database, episode_id, episode.segment_count)
-    except _Broken as why:
-        return [*findings, found(Kind.BROKEN_SPINE, detail=str(why))]
-    root = frontier.root() if frontier.leaf_count else None
-    if audited_root is not None and audited_root != root:
-        detail = "its segments do not give the root that its audit chain recorded"
-        findings.append(found(Kind.BROKEN_SPINE, detail=detail))
-    elif (episode.frontier, episode.spine_root) != (frontier.pack(), root):
-        # With the audit chain on the segments' side, it is the head that is wrong.
-        mend = partial(inventory.mend_head, database, episode, frontier) if audited_root else None
-        findings.append(
-            found(Kind.BROKEN_SPINE, detail="its head is not that of its segments", repair=mend)
-        )
-
-    if why_not := _seal_fault(head, frontier):
+        members = await read_members(database, episode)
+    except ValueError as why:
+        missing = found(Kind.BROKEN_SPINE, detail=str(why), test=Test.MEMBERSHIP)
+        return findings if audited.node_fault else [*findings, missing]
+    frontier = members.frontier
+    root = frontier.root().hex() if frontier.leaf_count else None
+    if not audited.node_fault:
+        if not audited.chain_fault and audited.spine_root != root:
+            detail = "its segments do not give the root that its audit chain recorded"
+            findings.append(found(Kind.BROKEN_SPINE, detail=detail, test=Test.CONTENT))
+        elif not same_spine(episode, frontier) or members.tally != episode.tally:
+            # With the audit chain on the nodes' side, it is the head that is wrong.
+            mend = partial(inventory.mend_head, database, episode, frontier, members.tally)
+            findings.append(
+                found(
+                    Kind.BROKEN_SPINE,
+                    detail="its head is not that of its nodes",
+                    repair=None if audited.chain_fault else mend,
+                )
+            )
+    if why_not := _seal_fault(head, members, audited):
         findings.append(found(Kind.BROKEN_SEAL, detail=why_not))
     return findings
 
 
-async def _frontier(database: Database, episode_id: UUID, count: int) -> Frontier:
-    frontier = Frontier()
-    async for page in reads.leaves(database, episode_id):
-        leaves = page[: count - frontier.leaf_count]
-        for expected, leaf in enumerate(leaves, frontier.leaf_count):
-            if leaf.sequence_index != expected or len(leaf.content_hash) != 32:
-                raise _Broken(f"segment {expected} is missing or malformed")
-        frontier = frontier.extend(map(leaf_hash, leaves))
-        if frontier.leaf_count == count:
-            break
-    if frontier.leaf_count < count:
-        raise _Broken(f"segment {frontier.leaf_count} is missing")
-    return frontier
-
-
-async def _audited_root(database: Database, head: Head) -> bytes | None:
-    """Verify the audit chain, and return the spine root that it last recorded."""
-    episode, prior, last_append = head.episode, None, None
-    async for record in inventory.audit_chain(database, episode.id, episode.audit_count):
-        try:
-            if why := broken_link(prior, record):
-                raise _Broken(why)
-        except ValueError as error:
-            raise _Broken(f"record {record.delta_sequence} is malformed: {error}") from error
-        prior = record
-        last_append = record if record.delta_type == Append.ledger_name else last_append
-    ends_at = (head.last_delta_sequence, prior.record_hash if prior else None)
-    if ends_at != (episode.audit_count, episode.audit_head):
-        raise _Broken(f"it does not end at record {episode.audit_count}, where the head says")
-    try:
-        return (
-            bytes.fromhex(json.loads(last_append.forward_delta)["post_root"])
-            if last_append
-            else None
-        )
-    except (ValueError, KeyError, TypeError):
-        raise _Broken("its last segment's record holds no root") from None
-
-
-def _seal_fault(head: Head, frontier: Frontier) -> str | None:
-    episode, seal = head.episode, head.seal
+def _seal_fault(head: Head, members: Members, audited: Audit) -> str | None:
+    episode, seal, leaf_count = head.episode, head.seal, members.frontier.leaf_count
     if seal is None:
-        return (
-            "it is sealed, but has no seal record (G-40: NO_CRYSTAL)" if episode.sealed_at else None
-        )
-    if not (frontier.leaf_count and episode.closed_at and episode.sealed_at):
-        return f"it has a seal, though it is {episode.status} with {frontier.leaf_count} segments"
-    expected = roots.seal_row(episode, frontier.root(), episode.closed_at, episode.sealed_at)
-    wrong = [name for name in seal._fields if getattr(seal, name) != getattr(expected, name)]
-    return f"its seal's {', '.join(wrong)} cannot be reproduced" if wrong else None
+        sealed = episode.sealed_at or audited.episode_root_hash
+        return "it is sealed, but has no seal record (G-40: NO_CRYSTAL)" if sealed else None
+    if not (leaf_count and episode.closed_at and episode.sealed_at):
+        return f"it has a seal, though it is {episode.status} with {leaf_count} leaves"
+    try:
+        parts = members.components(roots.posture(episode))
+    except ValueError as error:
+        return str(error)
+    expected = roots.seal_row(episode, parts, episode.closed_at, episode.sealed_at)
+    if wrong := [name for name in seal._fields if getattr(seal, name) != getattr(expected, name)]:
+        return f"its seal's {', '.join(wrong)} cannot be reproduced"
+    whole_chain = not (audited.chain_fault or audited.node_fault)
+    if whole_chain and audited.episode_root_hash != seal.episode_root_hash.hex():
+        return "its seal is not the one that its audit chain recorded"
+    return None
 
 
 async def check_tips(stores: Stores) -> AsyncIterator[Finding]:
@@ -121,15 +85,18 @@ async def check_tips(stores: Stores) -> AsyncIterator[Finding]:
 
 
 async def _once_true(database: Database, name: str, value: bytes) -> bool:
-    with suppress(ValueError, _Broken):
+    with suppress(ValueError):
         count = int(value.partition(b":")[0])
         head = await inventory.head(database, UUID(name))
         if head and 0 < count <= head.episode.segment_count:
             episode = head.episode
             if value == Tip(episode.id, episode.segment_count, episode.spine_root or b"").encode():
                 return True
-            root = (await _frontier(database, episode.id, count)).root()
-            return value == Tip(episode.id, count, root).encode()
+            frontier = Frontier()
+            async for page in segments.spine(database, episode.id):
+                leaves = (s.leaf for s in page if not s.ephemeral and s.leaf.sequence_index < count)
+                frontier = frontier.extend(map(leaf_hash, leaves))
+            return value == Tip(episode.id, count, frontier.root()).encode()
     return False
 
 

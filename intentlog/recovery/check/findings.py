@@ -27,3 +27,4 @@ class Finding:
     # Given only where the fault can be derived away, without destroying the only copy of
     # anything. It returns False if it turns out not to be possible.
     repair: Callable[[], Awaitable[bool]] | None = field(default=None, compare=False)
+    test: str | None = None  # The one of ASTP's five (§9.1) that it fails.

@@ -63,11 +63,11 @@ async def _restore(stores: Stores, record: BatchRecord) -> bool:
 
 
 async def _remove_frame(stores: Stores, batch_id: int, offset: int, stray: Submission) -> bool:
-    """Remove a frame only if its intent was refused, or is intact in the pack that committed it."""
+    """Remove a frame only if its intent was refused or erased, or is intact in its own pack."""
     outcome = await inventory.outcome(stores.database, stray.key)
     if outcome is None:
         return False
-    if outcome.code is None:
+    if outcome.code is None and outcome.frame_offset is not None:
         home = await inventory.batch(stores.database, outcome.batch_id)
         if not home.key or not await _intact_copy(stores, home, home.key):
             return False

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator
 from functools import partial
 from uuid import UUID
 
-from intentlog.coordinator.indexer import Filler, Indexer, placed_passages, point_id
+from intentlog.coordinator.indexer import Filler, Indexer
+from intentlog.coordinator.points import placed_passages, point_id
 from intentlog.coordinator.search import Search
 from intentlog.protocol.errors import CorruptData
 from intentlog.protocol.rows import SegmentRow
@@ -15,7 +16,7 @@ from intentlog.recovery.frames import Frame
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import read_content
 from intentlog.stores.index import Place
-from intentlog.stores.postgres import reads
+from intentlog.stores.postgres import erasures, segments
 from intentlog.stores.postgres.indexing import IndexRow
 from intentlog.stores.postgres.inventory import BatchRecord
 
@@ -62,17 +63,15 @@ class Points:
             by_workspace = defaultdict(set)
             for _, place in page:
                 by_workspace[place.workspace_id].add((place.episode_id, place.sequence_index))
-            segments = {
+            stored = {
                 (workspace_id, segment.episode_id, segment.sequence_index): segment
                 for workspace_id, positions in by_workspace.items()
-                for segment in await reads.segments_at(
+                for segment in await segments.at_positions(
                     self._stores.database, workspace_id, positions
                 )
             }
             for id_, place in page:
-                if id_ != point_id(place) or not await self._belongs(
-                    place, segments.get(place[:3])
-                ):
+                if id_ != point_id(place) or not await self._belongs(place, stored.get(place[:3])):
                     detail = (
                         f"it claims passage {place.passage} of segment {place.sequence_index} "
                         f"of episode {place.episode_id}"
@@ -96,6 +95,9 @@ class Points:
                 [content] = await read_content(self._stores, [segment])
             except CorruptData:
                 return True  # Reported with its pack. The point may be all that is left of it.
+            if content is None:  # Erased. Its points are due to go, unless that is long done.
+                database = self._stores.database
+                return await erasures.is_open(database, segment.episode_id, segment.node_id)
             self._remember(segment, len(passages(content, segment.media_type)))
         return 0 <= place.passage < self._passage_counts[segment.node_id]
 

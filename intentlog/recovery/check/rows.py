@@ -1,9 +1,11 @@
-"""What no root binds: a segment's other columns and its outcome, against its frame."""
+"""What no root binds: a node's other columns and its outcome, against its frame."""
 
 from collections.abc import Iterator, Mapping
 
 from intentlog.protocol.operations import Append
-from intentlog.protocol.rows import SegmentRow
+from intentlog.protocol.operations.adding import Described
+from intentlog.protocol.operations.fields import json_text
+from intentlog.protocol.rows import NodeRow, SegmentRow
 from intentlog.recovery.check.findings import Finding, Kind
 from intentlog.recovery.frames import Frame
 from intentlog.stores.postgres.inventory import BatchRecord
@@ -22,6 +24,20 @@ def check_rows(record: BatchRecord, frames: Mapping[int, Frame]) -> Iterator[Fin
         if wrong:
             which = f"segment {segment.sequence_index} of episode {segment.episode_id}"
             yield Finding(Kind.WRONG_ROW, subject, f"{which} has a wrong {', '.join(wrong)}")
+    for node, _ in record.others:
+        if isinstance(node, NodeRow) and (
+            wrong := _node_disagreements(node, frames[node.frame_offset or 0])
+        ):
+            which = f"node {node.node_id} of episode {node.episode_id}"
+            yield Finding(Kind.WRONG_ROW, subject, f"{which} has a wrong {', '.join(wrong)}")
+
+
+def _node_disagreements(node: NodeRow, frame: Frame) -> list[str]:
+    op = frame.submission.intent.op
+    if not isinstance(op, Described):
+        return ["frame_offset"]
+    said = {"source": op.source, "metadata": json_text(op.metadata), "frame_length": frame.length}
+    return [name for name, value in said.items() if getattr(node, name) != value]
 
 
 def _disagreements(segment: SegmentRow, frame: Frame) -> list[str]:

@@ -23,6 +23,8 @@ async def measure(database: Database) -> dict[str, Backlog]:
                 WHERE status IN ('CLOSING', 'CLOSING_PENDING_SEAL')
             UNION ALL SELECT 'seal_alarms', count(*), min(updated_at) FROM intentlog.episodes
                 WHERE status IN ('CLOSING', 'CLOSING_PENDING_SEAL') AND seal_alarm IS NOT NULL
+            UNION ALL SELECT 'open_erasures', count(*), min(erased_at) FROM intentlog.erasures
+                WHERE completed_at IS NULL
             UNION ALL SELECT 'dead_letters', count(*), min(failed_at) FROM intentlog.dead_letters
         ) AS t(name, items, oldest)
         """

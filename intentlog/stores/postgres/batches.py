@@ -7,6 +7,7 @@ from typing import NamedTuple
 from intentlog.protocol.decide import Submission
 from intentlog.protocol.lifecycle import Phase
 from intentlog.protocol.rows import IntentKey
+from intentlog.stores.postgres import context_writes
 from intentlog.stores.postgres.commit import find_outcomes
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.redis import Tip
@@ -52,6 +53,7 @@ async def declare(
             lease_seconds,
             secrets.token_hex(8),
         )
+        await context_writes.note(tx, row["batch_id"], new)
     return Declaration(repeats, *row)
 
 

@@ -6,8 +6,16 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec.structs import astuple
 
 from intentlog.protocol.decide import Item, Known, Verdict
-from intentlog.protocol.rows import EpisodeRow, IntentKey, OutcomeRow, Row, Turn, WriterKey
-from intentlog.stores.postgres import tables
+from intentlog.protocol.rows import (
+    EpisodeRow,
+    ErasureRow,
+    IntentKey,
+    OutcomeRow,
+    Row,
+    Turn,
+    WriterKey,
+)
+from intentlog.stores.postgres import erasing, nodes, tables
 from intentlog.stores.postgres.database import Connection, Database
 
 
@@ -57,7 +65,8 @@ async def find_outcomes(tx: Connection, keys: Collection[IntentKey]) -> dict[Int
 
 async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
     submissions = [item.submission for item in items]
-    named = {submission.intent.episode for submission in submissions}
+    node_keys = {key for s in submissions for key in s.intent.op.names(s.intent.episode)}
+    named = {s.intent.episode for s in submissions} | {key.episode_id for key in node_keys}
     # Locks are taken in one order, so that batches do not deadlock over episodes. An episode that
     # does not exist has no row to lock. There, the primary keys fail the slower of two racers.
     episodes = await tx.fetch(
@@ -92,6 +101,7 @@ async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
         episodes={row["id"]: tables.episode_row(row) for row in episodes},
         outcomes=outcomes,
         turns={WriterKey(*row[1:4]): Turn(*row[4:]) for row in counters if row["writer"]},
+        named_rows=await nodes.all_about(tx, node_keys) if node_keys else (),
     )
 
 
@@ -106,6 +116,8 @@ async def _write(tx: Connection, known: Known, verdict: Verdict) -> None:
         by_type[type(row)].append(row)
     for row_type, rows in by_type.items():
         await tables.insert(tx, row_type, rows)
+    if ErasureRow in by_type:
+        await erasing.take_effect(tx, [row for row in verdict.rows if isinstance(row, ErasureRow)])
 
     if verdict.turns:
         await tx.execute(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from intentlog.protocol.rows import SegmentRow
 from intentlog.stores.postgres.database import Connection, Database
+from intentlog.stores.postgres.nodes import is_erased
 from intentlog.stores.postgres.tables import columns
 
 _STUCK_RETRY_SECONDS = 60
@@ -67,7 +68,7 @@ async def searchable_segments(database: Database, batch_id: int) -> list[tuple[i
         f"""
         SELECT (SELECT workspace_id FROM intentlog.episodes WHERE id = episode_id),
                {columns(SegmentRow)}
-        FROM intentlog.segments WHERE batch_id = $1 AND searchable
+        FROM intentlog.segments s WHERE batch_id = $1 AND searchable AND NOT {is_erased("s")}
         """,
         batch_id,
     )
@@ -165,3 +166,8 @@ async def reopen(tx: Connection, after_mark: int, limit: int | None) -> int:
         limit,
     )
     return len(rows)
+
+
+async def collections(database: Database) -> list[str]:
+    """Return every collection that may hold points, be it active, being built or not dropped."""
+    return [row[0] for row in await database.fetch("SELECT collection FROM intentlog.indexes")]

@@ -4,25 +4,27 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 from uuid import UUID
 
-from intentlog.protocol.generic.audit import AuditRecord
 from intentlog.protocol.generic.merkle import Frontier
 from intentlog.protocol.rows import (
     NO_EPISODE,
     EpisodeRow,
     IntentKey,
+    NodeRow,
     OutcomeRow,
+    PartRow,
     SealRow,
     SegmentRow,
 )
 from intentlog.stores.postgres.commit import find_outcomes
 from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.nodes import is_erased
 from intentlog.stores.postgres.tables import columns, episode_row
 
 _PAGE = 1000
 
 
 class BatchRecord(NamedTuple):
-    """What Postgres says that one committed batch holds."""
+    """What Postgres says that one committed batch holds. Erased nodes are left out."""
 
     batch_id: int
     key: str | None
@@ -31,11 +33,13 @@ class BatchRecord(NamedTuple):
     used_frames: dict[int, UUID]  # The intent at each offset that something points to.
     receipts: dict[int, tuple[UUID, int | None, bytes | None]]  # Each commit's, by its offset.
     segments: list[tuple[int | None, SegmentRow]]  # After its episode's workspace, if it has one.
+    others: list[tuple[NodeRow | PartRow, bytes | None]]  # With content here, each with its salt.
 
 
 class Head(NamedTuple):
     episode: EpisodeRow
     last_sequence_index: int | None  # Read in the same snapshot, so a newer write is not in it.
+    last_position: int | None
     last_delta_sequence: int | None
     seal: SealRow | None
 
@@ -57,7 +61,7 @@ async def committed_batches(database: Database) -> AsyncIterator[int]:
 
 async def batch(database: Database, batch_id: int) -> BatchRecord:
     [row] = await database.fetch(
-        """
+        f"""
         WITH committed AS (
             SELECT DISTINCT o.*
             FROM intentlog.batches b, unnest(intent_ids, episode_ids) AS named(intent, episode),
@@ -65,11 +69,15 @@ async def batch(database: Database, batch_id: int) -> BatchRecord:
                 SELECT * FROM intentlog.outcomes
                 WHERE scope_id IN (named.episode, $2) AND intent_id = named.intent OFFSET 0
             ) o
-            WHERE b.id = $1 AND o.batch_id = $1 AND o.code IS NULL
+            WHERE b.id = $1 AND o.batch_id = $1 AND o.code IS NULL AND o.frame_offset IS NOT NULL
         ), used AS (
             SELECT frame_offset, intent_id FROM committed
             UNION SELECT frame_offset, intent_id FROM intentlog.dead_letters WHERE batch_id = $1
-            UNION SELECT frame_offset, intent_id FROM intentlog.segments WHERE batch_id = $1
+            UNION SELECT frame_offset, intent_id FROM intentlog.parts WHERE batch_id = $1
+            UNION SELECT frame_offset, intent_id FROM intentlog.segments s
+                WHERE batch_id = $1 AND NOT {is_erased("s")}
+            UNION SELECT frame_offset, intent_id FROM intentlog.nodes n
+                WHERE batch_id = $1 AND frame_offset IS NOT NULL AND NOT {is_erased("n")}
         )
         SELECT (SELECT key FROM intentlog.objects WHERE batch_id = $1 AND state = 'live'),
                unused_frames,
@@ -86,13 +94,27 @@ async def batch(database: Database, batch_id: int) -> BatchRecord:
         f"""
         SELECT (SELECT workspace_id FROM intentlog.episodes WHERE id = episode_id),
                {columns(SegmentRow)}
-        FROM intentlog.segments WHERE batch_id = $1
+        FROM intentlog.segments s WHERE batch_id = $1 AND NOT {is_erased("s")}
         """,
         batch_id,
     )
+    [(nodes, parts)] = await database.fetch(
+        f"""
+        SELECT ARRAY(
+            SELECT ({columns(NodeRow, "n")}, salt)
+            FROM intentlog.nodes n LEFT JOIN intentlog.salts USING (episode_id, node_id)
+            WHERE batch_id = $1 AND frame_offset IS NOT NULL AND NOT {is_erased("n")}
+        ), ARRAY(SELECT ({columns(PartRow)}) FROM intentlog.parts WHERE batch_id = $1)
+        """,
+        batch_id,
+    )
+    others: list[tuple[NodeRow | PartRow, bytes | None]] = [
+        *((NodeRow(*node[:-1]), node[-1]) for node in nodes),
+        *((PartRow(*part), None) for part in parts),
+    ]
     placed = [(segment[0], SegmentRow(*segment[1:])) for segment in segments]
     receipts = {receipt[0]: receipt[1:] for receipt in row[4]}
-    return BatchRecord(batch_id, row[0], row[1], row[2], dict(row[3]), receipts, placed)
+    return BatchRecord(batch_id, row[0], row[1], row[2], dict(row[3]), receipts, placed, others)
 
 
 async def outcome(database: Database, key: IntentKey) -> OutcomeRow | None:
@@ -114,6 +136,7 @@ async def head(database: Database, episode_id: UUID) -> Head | None:
         f"""
         SELECT {columns(EpisodeRow, "e")},
                (SELECT max(sequence_index) FROM intentlog.segments WHERE episode_id = e.id) AS last,
+               (SELECT max(position) FROM intentlog.nodes WHERE episode_id = e.id) AS last_node,
                (SELECT max(delta_sequence) FROM intentlog.audit_records
                 WHERE chain_key = e.id::text) AS last_audit,
                (SELECT ({columns(SealRow)}) FROM intentlog.seals WHERE episode_id = e.id) AS seal
@@ -122,42 +145,27 @@ async def head(database: Database, episode_id: UUID) -> Head | None:
         episode_id,
     ):
         seal = SealRow(*row["seal"]) if row["seal"] else None
-        return Head(episode_row(row), row["last"], row["last_audit"], seal)
+        return Head(episode_row(row), row["last"], row["last_node"], row["last_audit"], seal)
     return None
 
 
-async def audit_chain(
-    database: Database, episode_id: UUID, through: int
-) -> AsyncIterator[AuditRecord]:
-    after = -1 << 63
-    while rows := await database.fetch(
-        f"""
-        SELECT {columns(AuditRecord)} FROM intentlog.audit_records
-        WHERE chain_key = $1 AND delta_sequence > $2 AND delta_sequence <= $3
-        ORDER BY delta_sequence LIMIT $4
-        """,
-        str(episode_id),
-        after,
-        through,
-        _PAGE,
-    ):
-        for row in rows:
-            yield AuditRecord(*row)
-        after = rows[-1]["delta_sequence"]
-
-
-async def mend_head(database: Database, episode: EpisodeRow, frontier: Frontier) -> bool:
+async def mend_head(
+    database: Database, episode: EpisodeRow, frontier: Frontier, tally: bytes
+) -> bool:
     """Replace what a head derives from its nodes, unless the episode has moved on."""
     return bool(
         await database.fetch(
             """
             UPDATE intentlog.episodes
-            SET frontier = $3, spine_root = $4, seal_alarm = NULL, seal_lease_expires_at = NULL
+            SET frontier = $3, spine_root = $4, tally = $5, leaf_count = $6,
+                seal_alarm = NULL, seal_lease_expires_at = NULL
             WHERE id = $1 AND audit_head = $2 RETURNING id
             """,
             episode.id,
             episode.audit_head,
             frontier.pack(),
-            frontier.root(),
+            frontier.root() if frontier.leaf_count else None,
+            tally,
+            frontier.leaf_count,
         )
     )

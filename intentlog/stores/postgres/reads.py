@@ -1,33 +1,43 @@
-"""Read the record. A function that takes a workspace shows nothing from any other."""
+"""Read episodes and intents. A function that takes a workspace shows nothing from any other."""
 
-from collections.abc import AsyncIterator, Collection
 from typing import Any
 from uuid import UUID
 
+from intentlog.protocol import roots
 from intentlog.protocol.decide import result_of
-from intentlog.protocol.errors import CorruptData, NotFound, Problem, UnknownEpisode
-from intentlog.protocol.generic.leaf import Leaf
-from intentlog.protocol.limits import PAGE_BYTES_MAX
-from intentlog.protocol.roots import segment_leaf
-from intentlog.protocol.rows import NO_EPISODE, OutcomeRow, SealRow, SegmentRow
+from intentlog.protocol.errors import NotFound, Problem, UnknownEpisode
+from intentlog.protocol.rows import NO_EPISODE, EpisodeRow, OutcomeRow, SealRow
 from intentlog.protocol.views import EpisodeInfo, IntentInfo, Seal
 from intentlog.stores.postgres.database import Database
-from intentlog.stores.postgres.tables import columns
-
-_LEAVES_PER_PAGE = 2000  # Few enough to hash without holding up the event loop.
+from intentlog.stores.postgres.tables import columns, episode_row
 
 _EPISODES = f"""
-    SELECT e.id, e.key, e.agent, e.title, e.status, e.segment_count, encode(e.spine_root, 'hex'),
-           e.created_at, CASE WHEN e.sealed_at IS NULL THEN e.seal_alarm END,
-           {columns(SealRow, "s")}
-    FROM intentlog.episodes e LEFT JOIN intentlog.seals s ON s.episode_id = e.id
+    SELECT {columns(EpisodeRow, "e")}, e.seal_alarm,
+           (SELECT ({columns(SealRow)}) FROM intentlog.seals WHERE episode_id = e.id) AS seal
+    FROM intentlog.episodes e
 """
 
 
 def _episode_info(row: Any) -> EpisodeInfo:
-    *head, alarm = row[:9]
-    sealed_id, *seal = (v.hex() if isinstance(v, bytes) else v for v in row[9:])
-    return EpisodeInfo(*head, Seal(*seal) if sealed_id else None, alarm)  # type: ignore[call-arg,arg-type]
+    head = episode_row(row)
+    sealed: list[Any] = [v.hex() if isinstance(v, bytes) else v for v in row["seal"] or ()]
+    return EpisodeInfo(
+        head.id,
+        head.key,
+        head.agent,
+        head.title,
+        head.status,
+        head.segment_count,
+        head.spine_root.hex() if head.spine_root else None,
+        head.created_at,
+        Seal(*sealed[1:]) if sealed else None,
+        None if head.sealed_at else row["seal_alarm"],
+        head.leaf_count,
+        head.node_count,
+        roots.posture(head),
+        head.predecessor_id,
+        head.erased_at,
+    )
 
 
 async def episode(database: Database, workspace_id: int, episode_id: UUID) -> EpisodeInfo:
@@ -58,69 +68,6 @@ async def episodes(
         *([before] if before else []),
     )
     return [_episode_info(row) for row in rows]
-
-
-async def segments(
-    database: Database, episode_id: UUID, start: int, limit: int
-) -> list[SegmentRow]:
-    """Return `limit` committed segments from `start`, or fewer once they fill a page."""
-    rows = await database.fetch(
-        f"""
-        SELECT {columns(SegmentRow)} FROM (
-            SELECT *,
-                   sum(frame_length) OVER (ORDER BY sequence_index) - frame_length AS bytes_before
-            FROM intentlog.segments
-            WHERE episode_id = $1 AND sequence_index >= $2 AND sequence_index < $2 + $3
-        ) page WHERE bytes_before < $4 ORDER BY sequence_index
-        """,
-        episode_id,
-        start,
-        limit,
-        PAGE_BYTES_MAX,
-    )
-    if not rows or rows[-1]["sequence_index"] != start + len(rows) - 1:
-        raise CorruptData(
-            f"Episode {episode_id} lacks a segment from {start} on. "
-            "Run `intentlog check`, and restore its rows from a backup.",
-            episode_id=episode_id,
-        )
-    return [SegmentRow(*row) for row in rows]
-
-
-async def segments_at(
-    database: Database, workspace_id: int, positions: Collection[tuple[UUID, int]]
-) -> list[SegmentRow]:
-    if not positions:
-        return []
-    rows = await database.fetch(
-        f"""
-        SELECT found.* FROM unnest($2::uuid[], $3::int8[]) AS k(episode, position), LATERAL (
-            SELECT {columns(SegmentRow, "s")}
-            FROM intentlog.segments s JOIN intentlog.episodes e ON e.id = s.episode_id
-            WHERE s.episode_id = k.episode AND s.sequence_index = k.position AND e.workspace_id = $1
-            LIMIT 1
-        ) found
-        """,
-        workspace_id,
-        *zip(*positions, strict=True),
-    )
-    return [SegmentRow(*row) for row in rows]
-
-
-async def leaves(database: Database, episode_id: UUID) -> AsyncIterator[list[Leaf]]:
-    """Yield every stored leaf of an episode in order, whatever its head says of their number."""
-    after = -1 << 63
-    while rows := await database.fetch(
-        """
-        SELECT sequence_index, node_id, content_hash FROM intentlog.segments
-        WHERE episode_id = $1 AND sequence_index > $2 ORDER BY sequence_index LIMIT $3
-        """,
-        episode_id,
-        after,
-        _LEAVES_PER_PAGE,
-    ):
-        yield [segment_leaf(episode_id, *row) for row in rows]
-        after = rows[-1][0]
 
 
 async def intent(

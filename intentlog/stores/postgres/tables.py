@@ -1,6 +1,6 @@
 """Move the rows of `protocol.rows` in and out of their tables, many at a time."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from functools import cache
 from types import UnionType
@@ -9,12 +9,28 @@ from uuid import UUID
 
 from intentlog.protocol.generic.audit import AuditRecord
 from intentlog.protocol.lifecycle import Status
-from intentlog.protocol.rows import DeadLetterRow, EpisodeRow, OutcomeRow, SealRow, SegmentRow
-from intentlog.stores.postgres.database import Connection
+from intentlog.protocol.rows import (
+    BindingRow,
+    DeadLetterRow,
+    EpisodeRow,
+    ErasureRow,
+    NodeRow,
+    OutcomeRow,
+    PartRow,
+    SaltRow,
+    SealRow,
+    SegmentRow,
+)
+from intentlog.stores.postgres.database import Connection, Database
 
 TABLES: dict[type, str] = {
     EpisodeRow: "intentlog.episodes",
     SegmentRow: "intentlog.segments",
+    NodeRow: "intentlog.nodes",
+    PartRow: "intentlog.parts",
+    SaltRow: "intentlog.salts",
+    BindingRow: "intentlog.bindings",
+    ErasureRow: "intentlog.erasures",
     SealRow: "intentlog.seals",
     AuditRecord: "intentlog.audit_records",
     OutcomeRow: "intentlog.outcomes",
@@ -87,6 +103,26 @@ async def update_by_id(tx: Connection, row_type: type, rows: Sequence[tuple[Any,
             FROM ({_unnest(row_type)}) fresh WHERE stored.id = fresh.id
         """
         await tx.execute(sql, *_arrays(row_type, rows))
+
+
+async def pages(
+    database: Database, row_type: type, names: str, episode_id: UUID, size: int
+) -> AsyncIterator[list[Any]]:
+    """Yield all of an episode's rows, in the order of the first column in `names`."""
+    order, after = names.partition(",")[0], -1 << 63
+    while rows := await database.fetch(
+        f"""
+        SELECT {names} FROM {TABLES[row_type]} t
+        WHERE episode_id = $1 AND t.{order} > $2 ORDER BY t.{order} LIMIT $3
+        """,
+        episode_id,
+        after,
+        size,
+    ):
+        yield rows
+        if len(rows) < size:
+            return
+        after = rows[-1][0]
 
 
 def episode_row(record: Any) -> EpisodeRow:

@@ -67,15 +67,24 @@ CREATE INDEX objects_to_delete ON intentlog.objects (delete_at) WHERE delete_at 
 CREATE TABLE intentlog.episodes (
     id                    uuid PRIMARY KEY,
     workspace_id          integer NOT NULL REFERENCES intentlog.workspaces,
+    intent_id             uuid NOT NULL,
     key                   text,
     agent                 text NOT NULL,
     title                 text NOT NULL,
     status                text NOT NULL CHECK (status IN
-        ('CREATED', 'ACTIVE', 'CLOSING', 'CLOSING_PENDING_SEAL', 'CLOSED', 'SEALED')),
-    capture_posture       text NOT NULL,
+        ('CREATED', 'ACTIVE', 'CLOSING', 'CLOSING_PENDING_SEAL', 'CLOSED', 'SEALED', 'ARCHIVED')),
+    capture_posture       text,
+    predecessor_id        uuid,
     segment_count         bigint NOT NULL,
+    leaf_count            bigint NOT NULL,
     frontier              bytea NOT NULL,
     spine_root            bytea,
+    node_count            bigint NOT NULL,
+    context_count         bigint NOT NULL,
+    bound_count           bigint NOT NULL,
+    tally                 bytea NOT NULL,
+    crystallization_hash  bytea,
+    episode_root_hash     bytea,
     audit_count           bigint NOT NULL,
     audit_head            bytea,
     finish_batch_id       bigint,
@@ -83,11 +92,14 @@ CREATE TABLE intentlog.episodes (
     updated_at            timestamptz NOT NULL,
     closed_at             timestamptz,
     sealed_at             timestamptz CHECK (sealed_at >= closed_at),
+    erased_at             timestamptz,
     seal_lease_expires_at timestamptz,
     seal_alarm            text,
-    CHECK ((status = 'SEALED') = (sealed_at IS NOT NULL))
+    CHECK (status = 'ARCHIVED' OR (status = 'SEALED') = (sealed_at IS NOT NULL))
 ) WITH (fillfactor = 70);  -- Room for each new head beside the old, with no index to update.
 CREATE INDEX episodes_by_age ON intentlog.episodes (workspace_id, created_at, id);
+CREATE INDEX episodes_open ON intentlog.episodes (created_at) WHERE finish_batch_id IS NULL;
+CREATE INDEX episodes_unerased ON intentlog.episodes (created_at) WHERE erased_at IS NULL;
 CREATE INDEX episodes_to_seal ON intentlog.episodes (finish_batch_id)
     WHERE status IN ('CLOSING', 'CLOSING_PENDING_SEAL');
 
@@ -97,10 +109,10 @@ CREATE TABLE intentlog.outcomes (
     workspace_id   integer NOT NULL,
     intent_id      uuid NOT NULL,
     batch_id       bigint NOT NULL,
-    frame_offset   integer NOT NULL,
+    frame_offset   integer,         -- Null once nothing needs the frame.
     operation      text NOT NULL,
     principal      text NOT NULL,
-    fingerprint    bytea NOT NULL,
+    fingerprint    bytea,           -- Null if it would give away content that is gone.
     node_id        uuid,
     sequence_index bigint,
     content_hash   bytea,
@@ -141,6 +153,8 @@ CREATE TABLE intentlog.segments (
     metadata       text,
     content_hash   bytea NOT NULL,
     searchable     boolean NOT NULL,
+    ephemeral      boolean NOT NULL,
+    reference_list text,
     intent_id      uuid NOT NULL,
     batch_id       bigint NOT NULL,   -- Not a key: a pack moves when a frame is blanked.
     frame_offset   integer NOT NULL,
@@ -149,7 +163,116 @@ CREATE TABLE intentlog.segments (
     claimed_at_ms  bigint,
     PRIMARY KEY (episode_id, sequence_index)
 );
+CREATE INDEX segments_by_id ON intentlog.segments (episode_id, node_id);
 CREATE INDEX segments_by_batch ON intentlog.segments (batch_id);
+
+-- Every node that is not a segment.
+CREATE TABLE intentlog.nodes (
+    episode_id    uuid NOT NULL,
+    position      bigint NOT NULL,
+    node_id       uuid NOT NULL,
+    type          text NOT NULL,
+    agent         text NOT NULL,
+    subject_id    uuid,
+    segment_count bigint NOT NULL,
+    payload       text NOT NULL,
+    created_at    timestamptz NOT NULL,
+    intent_id     uuid NOT NULL,
+    batch_id      bigint NOT NULL,
+    media_type    text,
+    source        text,
+    metadata      text,
+    content_hash  bytea,
+    frame_offset  integer,
+    frame_length  integer,
+    PRIMARY KEY (episode_id, position),
+    CONSTRAINT registered_type CHECK (type IN ('signal', 'attachment', 'context', 'consultation',
+        'participation', 'crystallization', 'codicil', 'erasure', 'tombstone'))   -- G-5
+);
+CREATE UNIQUE INDEX nodes_by_id ON intentlog.nodes (episode_id, node_id);
+CREATE UNIQUE INDEX nodes_by_subject ON intentlog.nodes (episode_id, subject_id, type)
+    WHERE subject_id IS NOT NULL;
+CREATE INDEX nodes_by_batch ON intentlog.nodes (batch_id);
+
+-- An attachment's content. A part is pending until a sweep has seen the attachment that owns it.
+CREATE TABLE intentlog.parts (
+    episode_id       uuid NOT NULL,
+    node_id          uuid NOT NULL,
+    number           integer NOT NULL,
+    attach_intent_id uuid NOT NULL,
+    content_hash     bytea NOT NULL,
+    intent_id        uuid NOT NULL,
+    batch_id         bigint NOT NULL,
+    frame_offset     integer NOT NULL,
+    frame_length     integer NOT NULL,
+    created_at       timestamptz NOT NULL,
+    pending          boolean NOT NULL DEFAULT true,
+    PRIMARY KEY (episode_id, node_id, number)
+);
+CREATE INDEX parts_by_batch ON intentlog.parts (batch_id);
+CREATE INDEX parts_pending ON intentlog.parts (episode_id, node_id) WHERE pending;
+
+-- Apart from the content, which is in S3 (§4.8.3). A salt is never anywhere else.
+CREATE TABLE intentlog.salts (
+    episode_id uuid NOT NULL,
+    node_id    uuid NOT NULL,
+    salt       bytea NOT NULL,
+    PRIMARY KEY (episode_id, node_id)
+);
+
+CREATE TABLE intentlog.bindings (
+    episode_id                     uuid NOT NULL,
+    node_id                        uuid NOT NULL,
+    provided_before_sequence_index bigint,
+    verifiability_at_seal          text,
+    entry_hash                     bytea NOT NULL,
+    PRIMARY KEY (episode_id, node_id)
+);
+
+-- Context writes that were declared. One that never commits becomes a declared gap (G-41).
+CREATE TABLE intentlog.context_writes (
+    episode_id    uuid NOT NULL,
+    workspace_id  integer NOT NULL,
+    intent_id     uuid NOT NULL,
+    batch_id      bigint NOT NULL,
+    type          text NOT NULL,
+    agent         text,
+    segment_count bigint NOT NULL,
+    declared_at   timestamptz NOT NULL DEFAULT date_trunc('milliseconds', now()),
+    gap_intent_id uuid NOT NULL DEFAULT gen_random_uuid(),
+    PRIMARY KEY (episode_id, workspace_id, intent_id)
+);
+
+-- How far the removal of each erasure's bytes has come. The erasure itself is a node.
+CREATE TABLE intentlog.erasures (
+    episode_id        uuid NOT NULL,
+    subject_id        uuid NOT NULL,   -- A node, or the episode itself.
+    workspace_id      integer NOT NULL,
+    erased_at         timestamptz NOT NULL,
+    horizon           bigint,          -- The last batch that can hold the bytes, once released.
+    points_due_at     timestamptz DEFAULT now(),
+    points_deleted_at timestamptz,
+    retry_at          timestamptz NOT NULL DEFAULT now(),
+    waiting_for       text NOT NULL DEFAULT 'the recovery role, or `intentlog sweep`',
+    completed_at      timestamptz,
+    PRIMARY KEY (episode_id, subject_id)
+);
+CREATE INDEX erasures_open ON intentlog.erasures (retry_at) WHERE completed_at IS NULL;
+CREATE INDEX erasures_points ON intentlog.erasures (points_due_at) WHERE points_due_at IS NOT NULL;
+
+CREATE TABLE intentlog.retrievals (
+    episode_id     uuid NOT NULL,
+    number         bigint GENERATED ALWAYS AS IDENTITY,
+    record_id      uuid NOT NULL DEFAULT gen_random_uuid(),
+    principal      text NOT NULL,
+    actor          text NOT NULL,
+    tool_name      text NOT NULL,
+    parameters     text NOT NULL,
+    segment_ids    uuid[] NOT NULL,
+    snapshot_index bigint,
+    wall_clock     timestamptz NOT NULL,
+    PRIMARY KEY (episode_id, number)
+);
 
 CREATE TABLE intentlog.audit_records (
     audit_id              uuid NOT NULL,
@@ -219,3 +342,47 @@ SELECT o.intent_id,
        b.completed_at
 FROM intentlog.outcomes o JOIN intentlog.batches b ON b.id = o.batch_id
 WHERE o.code IS NULL;
+
+-- The record only grows. Erasure may empty a node's source and metadata, and nothing else of it.
+CREATE FUNCTION intentlog.refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'intentlog.% refuses this %: the record is immutable (ASTP G-1, G-2)',
+        TG_TABLE_NAME, TG_OP
+        USING ERRCODE = 'integrity_constraint_violation', HINT = 'Use `intentlog erase`.';
+END $$;
+
+CREATE TRIGGER immutable BEFORE UPDATE OR DELETE OR TRUNCATE ON intentlog.audit_records
+    EXECUTE FUNCTION intentlog.refuse();
+CREATE TRIGGER immutable BEFORE UPDATE OR DELETE OR TRUNCATE ON intentlog.bindings
+    EXECUTE FUNCTION intentlog.refuse();
+CREATE TRIGGER immutable BEFORE UPDATE OR DELETE OR TRUNCATE ON intentlog.seals
+    EXECUTE FUNCTION intentlog.refuse();
+CREATE TRIGGER immutable BEFORE UPDATE ON intentlog.salts EXECUTE FUNCTION intentlog.refuse();
+
+CREATE TRIGGER permanent BEFORE DELETE OR TRUNCATE ON intentlog.segments
+    EXECUTE FUNCTION intentlog.refuse();
+CREATE TRIGGER immutable BEFORE UPDATE ON intentlog.segments FOR EACH ROW
+    WHEN (to_jsonb(NEW) <> to_jsonb(OLD) || '{"metadata": null}')
+    EXECUTE FUNCTION intentlog.refuse();
+
+CREATE TRIGGER permanent BEFORE DELETE OR TRUNCATE ON intentlog.nodes
+    EXECUTE FUNCTION intentlog.refuse();
+CREATE TRIGGER immutable BEFORE UPDATE ON intentlog.nodes FOR EACH ROW
+    WHEN (to_jsonb(NEW) <> to_jsonb(OLD) || '{"source": null, "metadata": null}')
+    EXECUTE FUNCTION intentlog.refuse();
+
+CREATE TRIGGER permanent BEFORE DELETE OR TRUNCATE ON intentlog.outcomes
+    EXECUTE FUNCTION intentlog.refuse();
+
+CREATE TRIGGER permanent BEFORE DELETE OR TRUNCATE ON intentlog.episodes
+    EXECUTE FUNCTION intentlog.refuse();
+CREATE TRIGGER immutable BEFORE UPDATE ON intentlog.episodes FOR EACH ROW
+    WHEN ((NEW.id, NEW.workspace_id, NEW.agent, NEW.capture_posture, NEW.predecessor_id)
+              IS DISTINCT FROM
+          (OLD.id, OLD.workspace_id, OLD.agent, OLD.capture_posture, OLD.predecessor_id)
+       OR OLD.erased_at IS NOT NULL AND NEW.erased_at IS DISTINCT FROM OLD.erased_at
+       OR OLD.sealed_at IS NOT NULL AND
+          (NEW.sealed_at, NEW.closed_at, NEW.episode_root_hash, NEW.segment_count, NEW.leaf_count)
+              IS DISTINCT FROM
+          (OLD.sealed_at, OLD.closed_at, OLD.episode_root_hash, OLD.segment_count, OLD.leaf_count))
+    EXECUTE FUNCTION intentlog.refuse();

@@ -1,0 +1,56 @@
+"""The routes of erasure. To erase a node or an episode is an intent, like any other write."""
+
+from uuid import UUID
+
+from fastapi import APIRouter, Request, Response
+
+from intentlog.api.requests import Eraser, ErasureWatcher, json_response, read_body
+from intentlog.coordinator import direct
+from intentlog.protocol.errors import IntentlogError, InvalidRequest, Problem
+from intentlog.protocol.limits import INTENT_BYTES_MAX, PAGE_ITEMS_MAX
+from intentlog.protocol.named import Named
+from intentlog.protocol.operations import Erase
+from intentlog.protocol.operations.erase import check_erasable
+from intentlog.protocol.rows import NodeKey
+from intentlog.protocol.views import Page, WorkspaceErasure
+from intentlog.stores.postgres import dead_letters, erasures, nodes, reads
+
+router = APIRouter(prefix="/v1/erasure")
+
+
+@router.get("")
+async def get_report(
+    caller: ErasureWatcher, episode_id: UUID | None = None, node_id: UUID | None = None
+) -> Response:
+    database = caller.stores.database
+    if episode_id:
+        await caller.episode(episode_id)
+    if node_id:
+        if episode_id is None:
+            raise InvalidRequest("A `node_id` needs its `episode_id`.")
+        key = NodeKey(episode_id, node_id)
+        check_erasable(key, Named(await nodes.all_about(database, [key])))
+    return json_response(await erasures.report(database, caller.workspace_id, episode_id, node_id))
+
+
+@router.post("/workspace")
+async def erase_workspace(caller: Eraser, request: Request) -> Response:
+    """Erase one page of the workspace's episodes, newest first, and return their receipts."""
+    asked = await read_body(request, WorkspaceErasure, INTENT_BYTES_MAX)
+    database, workspace_id = caller.stores.database, caller.workspace_id
+    page = await reads.episodes(database, workspace_id, before=asked.cursor, limit=PAGE_ITEMS_MAX)
+    erase = Erase(asked.authority, asked.request_id, by=asked.by)
+    writes = [
+        direct.own(caller.token_id, workspace_id, info.episode_id, erase)
+        for info in page
+        if not info.erased_at
+    ]
+    results = await direct.submit_in_time(caller.stores, writes)
+    for result in results:
+        if isinstance(result, Problem):
+            raise IntentlogError.from_problem(result)
+    if len(page) == PAGE_ITEMS_MAX:
+        return json_response(Page(results, str(page[-1].episode_id)))
+    for letter in await dead_letters.of_no_episode(database, workspace_id):
+        await dead_letters.discard(database, letter)
+    return json_response(Page(results, None))

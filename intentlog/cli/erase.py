@@ -1,0 +1,76 @@
+"""Erase content, and wait until it has left every store."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from intentlog.cli.output import counted, print_json, remark, say
+from intentlog.cli.running import AsJson, DryRun, with_client
+from intentlog.client import Client
+from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.views import ErasureReport
+
+
+def erase(
+    episode_id: Annotated[str | None, typer.Argument(metavar="[EPISODE]")] = None,
+    *,
+    node: Annotated[str | None, typer.Option(help="Only this node of the episode.")] = None,
+    workspace: Annotated[
+        bool, typer.Option("--workspace", help="Every episode of the token's workspace.")
+    ] = False,
+    authority: Annotated[str, typer.Option(help="The obligation, such as GDPR-Art17.")] = "",
+    request_id: Annotated[str, typer.Option(help="Your id for the request. Kept for ever.")] = "",
+    by: Annotated[str | None, typer.Option(help="Who erases; by default, the token.")] = None,
+    wait: Annotated[bool, typer.Option(help="Return only once the bytes are gone.")] = True,
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait.")] = 600,
+    dry_run: DryRun = False,
+    json: AsJson = False,
+) -> None:
+    """Erase the content of a node, an episode or the workspace, for good. No root moves."""
+    if workspace == (episode_id is not None) or (workspace and node is not None):
+        raise InvalidRequest("Give an episode, perhaps with --node, or else --workspace.")
+    if not (dry_run or (authority and request_id)):
+        raise InvalidRequest("A tombstone needs --authority and --request-id. Nothing was erased.")
+    if node == "all":
+        raise InvalidRequest("To erase a whole episode, leave --node out. Nothing was erased.")
+    told = [""]
+
+    def progress(report: ErasureReport) -> None:
+        line = f"Unreadable. Waiting, in {counted(report.open_erasures, 'erasure')}, for "
+        if report.open_erasures and told != (now := [f"{line}{report.waiting_for}."]):
+            told[:] = now
+            remark(*told)
+
+    async def work(client: Client) -> ErasureReport:
+        call = (
+            client.erase_workspace
+            if episode_id is None
+            else partial(client.episode(episode_id).erase, "all" if node is None else node)
+        )
+        if not dry_run:  # With no service or a wrong id, fail before anything is queued.
+            await call(authority=authority, request_id=request_id, by=by, dry_run=True)
+        return await call(
+            authority=authority,
+            request_id=request_id,
+            by=by,
+            dry_run=dry_run,
+            wait="complete" if wait else "committed",
+            timeout=timeout,
+            progress=progress,
+        )
+
+    report = with_client(work)
+    if json:
+        return print_json(report)
+    where = f"in {counted(report.episodes, 'episode')}"
+    if dry_run:
+        left = counted(report.nodes - report.nodes_erased, "node")
+        say(f"Would erase {left} {where}. Erased before: {report.nodes_erased:,}.")
+    else:
+        say(f"Erased {counted(report.nodes_erased, 'node')} {where}.")
+    if report.open_erasures:
+        say(f"Not yet out of every store: it waits for {report.waiting_for}.")
+    elif not dry_run:
+        say("No store holds the content any more.")
+    return None

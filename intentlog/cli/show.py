@@ -1,0 +1,157 @@
+"""Print an episode: its head, then its segments and other nodes as they were committed."""
+
+import textwrap
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import typer
+
+from intentlog.cli.output import as_json, counted, instant, one_line, say, write_out
+from intentlog.cli.running import AsJson, EpisodeId, with_client
+from intentlog.client import Client, Episode
+from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.text import readable
+from intentlog.protocol.views import (
+    AuditEntry,
+    EpisodeInfo,
+    LedgerEntry,
+    Node,
+    Retrieval,
+    Segment,
+)
+
+T = TypeVar("T")
+
+
+def show(
+    episode_id: EpisodeId,
+    ledger: Annotated[bool, typer.Option("--ledger", help="List its ledger instead.")] = False,
+    audit: Annotated[bool, typer.Option("--audit", help="List its audit chain instead.")] = False,
+    retrievals: Annotated[bool, typer.Option("--retrievals", help="List who read it.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Print an episode with all that it holds, or the trail of what was done to it."""
+    if ledger + audit + retrievals > 1:
+        raise InvalidRequest("Choose one of --ledger, --audit and --retrievals.")
+
+    async def work(client: Client) -> None:
+        episode = client.episode(episode_id)
+        info = await episode.info()
+        if ledger:
+            await _list(episode.ledger(), _ledger_line, json)
+        elif audit:
+            await _list(episode.audit_chain(), _audit_line, json)
+        elif retrievals:
+            await _list(episode.retrievals(), _retrieval_line, json)
+        elif json:
+            write_out(as_json(info).removesuffix("\n}"))
+            for name, items in (("segments", episode.segments()), ("nodes", episode.nodes())):
+                write_out(f',\n  "{name}": ')
+                await _write_array((_with_text(item) async for item in items), "  ")
+            write_out("\n}\n")
+        else:
+            _print_head(info)
+            await _print_body(episode)
+
+    with_client(work)
+
+
+async def _list(items: AsyncIterator[T], line: Callable[[T], str], json: bool) -> None:
+    if json:
+        await _write_array(items, "")
+        write_out("\n")
+    else:
+        async for item in items:
+            say(line(item))
+
+
+async def _write_array(items: AsyncIterator[object], indent: str) -> None:
+    """Write items as they arrive, so that an episode of any size can be shown."""
+    write_out("[")
+    comma = ""
+    async for item in items:
+        write_out(f"{comma}\n{as_json(item)}".replace("\n", f"\n{indent}  "))
+        comma = ","
+    write_out(f"\n{indent}]")
+
+
+def _with_text(item: Segment | Node) -> dict[str, Any]:
+    return msgspec.structs.asdict(item) | {"text": item.text}
+
+
+def _ledger_line(entry: LedgerEntry) -> str:
+    where = f"{entry.intent_id}  {entry.phase:<11}  {entry.principal:<12}"
+    return f"{instant(entry.initiated_at)}  {where}  {entry.operation}"
+
+
+def _audit_line(entry: AuditEntry) -> str:
+    head = f"{entry.delta_sequence:>5}  {instant(entry.wall_clock_time)}  {entry.record_hash[:16]}"
+    return f"{head}  {entry.delta_type:<24}  {one_line(entry.agent_id, 60)}"
+
+
+def _retrieval_line(read: Retrieval) -> str:
+    what = f"{read.tool_name:<17}  {counted(len(read.segment_ids), 'segment')}"
+    return f"{instant(read.wall_clock)}  {one_line(read.actor, 60)}  {what}"
+
+
+def _print_head(info: EpisodeInfo) -> None:
+    say(one_line(info.title, 200) or "(no title)", "bold")
+    say(f"episode  {info.episode_id}")
+    say(f"agent    {one_line(info.agent, 200)}")
+    say(f"opened   {instant(info.created_at)}")
+    say(f"status   {info.status}, {counted(info.segment_count, 'segment')}")
+    if info.capture_posture != "none":
+        say(f"context  {info.capture_posture}")
+    if info.predecessor_id:
+        say(f"follows  {info.predecessor_id}")
+    if info.erased_at:
+        say(f"erased   {instant(info.erased_at)}")
+    if info.seal:
+        say(f"root     {info.seal.episode_root_hash}")
+    if info.seal_alarm:
+        say(f"alarm    {info.seal_alarm}", "red")
+
+
+async def _print_body(episode: Episode) -> None:
+    nodes = episode.nodes()
+    node = await anext(nodes, None)
+    async for segment in episode.segments():
+        while node and node.segment_count <= segment.sequence_index:
+            _print_node(node)
+            node = await anext(nodes, None)
+        _print_segment(segment)
+    while node:
+        _print_node(node)
+        node = await anext(nodes, None)
+
+
+def _print_segment(segment: Segment) -> None:
+    kind = segment.type + ", ephemeral" * (segment.retention == "EPHEMERAL")
+    agent = one_line(segment.agent, 60)
+    say(f"\n#{segment.sequence_index}  {agent}  {kind}  {segment.node_id}", "bold cyan")
+    for reference in segment.references:
+        elsewhere = f" of {reference.episode_id}" * (reference.episode_id != segment.episode_id)
+        say(f"  {reference.type.lower()} {reference.node_id}{elsewhere}", "dim")
+    _print_content(segment)
+
+
+def _print_node(node: Node) -> None:
+    say(f"\n{node.type}  {one_line(node.agent, 60)}  {node.node_id}", "bold magenta")
+    bound = msgspec.structs.asdict(node.binding) if node.binding else {}
+    facts = {"of": node.subject_id, "source": node.source, **node.payload, **bound}
+    if "exchanges" in node.payload:
+        facts["exchanges"] = len(node.payload["exchanges"])
+    for name, value in facts.items():
+        if value not in (None, []):
+            text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            say(f"  {name.replace('_', ' ')}: {one_line(text, 200)}", "dim")
+    if node.erased or node.content is not None:
+        _print_content(node)
+
+
+def _print_content(node: Segment | Node) -> None:
+    text = "(erased)" if node.content is None else readable(node.content, node.media_type)
+    if text is None:
+        text = f"({counted(len(node.content or b''), 'byte')} of binary content)"
+    say(textwrap.indent(text or "(empty)", "  "))

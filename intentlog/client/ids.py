@@ -1,0 +1,21 @@
+"""The ways in which a caller may name an episode or a node."""
+
+from uuid import UUID
+
+from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.views import Hit, Node, Segment
+from intentlog.protocol.wire import Receipt
+
+Located = Receipt | Segment | Node | Hit  # These know their episode too.
+NodeRef = Located | UUID | str
+
+
+def uuid_of(value: object, what: str) -> UUID:
+    try:
+        return UUID(str(value))
+    except ValueError:
+        raise InvalidRequest(f"{value!r:.60} is not {what} id, which is a UUID.") from None
+
+
+def node_id_of(node: NodeRef) -> UUID:
+    return node.node_id if isinstance(node, Located) else uuid_of(node, "a node")

@@ -1,0 +1,133 @@
+"""Reading an episode: its segments, live or as of a snapshot, and all else that it holds."""
+
+from collections.abc import AsyncIterator
+from hashlib import sha3_256
+from typing import Any, TypedDict, Unpack
+from uuid import UUID
+
+from intentlog.client.ids import NodeRef, node_id_of
+from intentlog.client.session import Session
+from intentlog.protocol.errors import CorruptData, InvalidRequest
+from intentlog.protocol.operations.append import Retention, SegmentType
+from intentlog.protocol.proof import Profile
+from intentlog.protocol.views import (
+    AuditEntry,
+    EpisodeInfo,
+    LedgerEntry,
+    Node,
+    Page,
+    Retrieval,
+    Segment,
+    Verification,
+)
+
+_VERIFY_SECONDS = 900
+
+
+class SegmentFilter(TypedDict, total=False):
+    type: SegmentType
+    agent: str
+    retention: Retention
+
+
+class SegmentReader:
+    def __init__(self, session: Session, episode_id: UUID, **pinned: Any) -> None:
+        self.id = episode_id
+        self._session = session
+        self._path = f"/v1/episodes/{episode_id}"
+        self._pinned = pinned
+
+    async def segment(self, node: NodeRef) -> Segment:
+        path = f"{self._path}/segments/{node_id_of(node)}"
+        return await self._session.api.read(path, Segment, **self._pinned)
+
+    def segments(
+        self, start: int = 0, end: int | None = None, **only: Unpack[SegmentFilter]
+    ) -> AsyncIterator[Segment]:
+        """Yield segments in order, from the sequence index `start` to `end`, both included."""
+        asked = {**self._pinned, **only, "end": end}
+        return self._session.api.pages(f"{self._path}/segments", Page[Segment], start, **asked)
+
+
+class Snapshot(SegmentReader):
+    """An episode's segments up to the sequence index `index`, however it grows (§10.4).
+
+    `index` is -1 if there were none, so it is also the `expected_tip` of the next append.
+    """
+
+    def __init__(self, session: Session, episode_id: UUID, index: int, actor: str | None) -> None:
+        super().__init__(session, episode_id, snapshot=index, actor=actor)
+        self.index = index
+
+    async def tail(
+        self, count: int, *, before: int | None = None, **only: Unpack[SegmentFilter]
+    ) -> list[Segment]:
+        """Return the last `count` segments, in order, of those below the index `before`."""
+        if count < 1:
+            raise InvalidRequest("A tail has at least one segment.")
+        end = None if before is None else before - 1
+        asked = {**self._pinned, **only, "tail": count, "end": end}
+        pages = self._session.api.pages(f"{self._path}/segments", Page[Segment], **asked)
+        return [segment async for segment in pages]
+
+
+class EpisodeReader(SegmentReader):
+    async def info(self) -> EpisodeInfo:
+        return await self._session.api.read(self._path, EpisodeInfo)
+
+    async def snapshot(self, index: int | None = None, *, actor: str | None = None) -> Snapshot:
+        """Pin reads to the present tip, or to an earlier one. `actor` is who the reads are for."""
+        tip = (await self.info()).segment_count - 1
+        if index is not None and not -1 <= index <= tip:
+            raise InvalidRequest(f"A snapshot of this episode has an index from -1 to {tip}.")
+        return Snapshot(self._session, self.id, tip if index is None else index, actor)
+
+    async def tail(
+        self, count: int, *, before: int | None = None, **only: Unpack[SegmentFilter]
+    ) -> list[Segment]:
+        return await (await self.snapshot()).tail(count, before=before, **only)
+
+    async def node(self, node: NodeRef) -> Node:
+        return await self._session.api.read(f"{self._path}/nodes/{node_id_of(node)}", Node)
+
+    def nodes(self, type: str | None = None) -> AsyncIterator[Node]:
+        """Yield the nodes that are not segments, in the order in which they were committed."""
+        return self._session.api.pages(f"{self._path}/nodes", Page[Node], type=type)
+
+    async def read_attachment(self, node: NodeRef) -> AsyncIterator[bytes]:
+        """Yield an attachment's content in chunks. It is whole only if this ends with no error."""
+        attachment, digest = await self.node(node), sha3_256()
+        async for chunk in self._session.api.download(
+            f"{self._path}/attachments/{attachment.node_id}"
+        ):
+            digest.update(chunk)
+            yield chunk
+        if digest.hexdigest() != attachment.content_hash:
+            raise CorruptData(
+                f"Attachment {attachment.node_id} arrived with another hash than it was stored "
+                "with. Discard what you read, and check any proxy in between.",
+                episode_id=self.id,
+            )
+
+    def ledger(self) -> AsyncIterator[LedgerEntry]:
+        return self._session.api.pages(f"{self._path}/ledger", Page[LedgerEntry])
+
+    def audit_chain(self) -> AsyncIterator[AuditEntry]:
+        return self._session.api.pages(f"{self._path}/audit-chain", Page[AuditEntry])
+
+    def retrievals(self) -> AsyncIterator[Retrieval]:
+        return self._session.api.pages(f"{self._path}/retrievals", Page[Retrieval])
+
+    async def proof(self, profile: Profile = "full") -> dict[str, Any]:
+        """Return the sealed episode's proof of record, in the format astp-proof-of-record/1."""
+        return await self._session.api.read(f"{self._path}/proof", dict[str, Any], profile=profile)
+
+    async def inclusion_proof(self, node: NodeRef) -> dict[str, Any]:
+        """Return the proof that one segment or context entry is under the seal."""
+        path = f"{self._path}/proof/{node_id_of(node)}"
+        return await self._session.api.read(path, dict[str, Any])
+
+    async def verify(self, timeout: float = _VERIFY_SECONDS) -> Verification:
+        """Have the service read the whole episode back, content too, and test it (§9.1)."""
+        path = f"{self._path}/verification"
+        return await self._session.api.read(path, Verification, seconds=timeout)

@@ -1,0 +1,71 @@
+"""A segment's points in the index: where they are, and how they go once it is erased."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from uuid import UUID, uuid5
+
+from intentlog.protocol.generic.encoding import milliseconds
+from intentlog.protocol.rows import NodeKey, SegmentRow
+from intentlog.protocol.text import passages, passages_max
+from intentlog.stores.index import Index, Place
+from intentlog.stores.postgres import erasures, indexing, nodes, segments
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.erasures import Work
+
+_IDS_AT_ONCE = 4096
+
+
+def placed_passages(
+    workspace_id: int, segment: SegmentRow, content: bytes
+) -> Iterator[tuple[Place, str]]:
+    position = (workspace_id, segment.episode_id, segment.sequence_index)
+    filters = (segment.agent, segment.type, milliseconds(segment.created_at))
+    for number, text in enumerate(passages(content, segment.media_type)):
+        yield Place(*position, number, *filters), text
+
+
+def point_id(place: Place) -> UUID:
+    """The same passage always gets the same id, so indexing it again changes nothing."""
+    return _point_id(place.episode_id, place.sequence_index, place.passage)
+
+
+async def erase_points(database: Database, index: Index) -> list[Work]:
+    """Delete the points of the erasures that are due, and return those that had some."""
+    due, found = await erasures.points_due(database), []
+    names = await indexing.collections(database) if due else []
+    collections = [name for name in names if await index.read_mark(name) is not None]
+    for work in due:
+        deleted = 0
+        async for page in _erased_segments(database, work):
+            for ids in _possible_points(page):
+                for collection in collections:
+                    if present := await index.present(collection, ids):
+                        await index.delete(collection, list(present))
+                        deleted += len(present)
+        await erasures.mark_points_deleted(database, work)
+        found += [work] if deleted else []
+    return found
+
+
+async def _erased_segments(database: Database, work: Work) -> AsyncIterator[list[SegmentRow]]:
+    if work.whole:
+        async for page in segments.every(database, work.episode_id):
+            yield page
+    else:
+        keys = [NodeKey(work.episode_id, node_id) for node_id in work.subject_ids]
+        yield await nodes.segments(database, keys)
+
+
+def _possible_points(page: Iterable[SegmentRow]) -> Iterator[list[UUID]]:
+    ids: list[UUID] = []
+    for segment in page:
+        count = passages_max(segment.frame_length) if segment.searchable else 0
+        ids += (_point_id(segment.episode_id, segment.sequence_index, n) for n in range(count))
+        if len(ids) >= _IDS_AT_ONCE:
+            yield ids
+            ids = []
+    if ids:
+        yield ids
+
+
+def _point_id(episode_id: UUID, sequence_index: int, passage: int) -> UUID:
+    return uuid5(episode_id, f"{sequence_index}/{passage}")

@@ -1,0 +1,81 @@
+"""Take an attachment in as a stream, holding one part of it at a time."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
+from hashlib import sha3_256
+from uuid import UUID, uuid4
+
+from msgspec.structs import replace
+
+from intentlog.coordinator import direct
+from intentlog.coordinator.admission import submission
+from intentlog.protocol.decide import Submission
+from intentlog.protocol.errors import IntentlogError, Problem, TooLarge, Unavailable
+from intentlog.protocol.limits import ATTACHMENT_BYTES_MAX, PART_BYTES
+from intentlog.protocol.operations import Attach, StorePart
+from intentlog.protocol.rows import IntentKey
+from intentlog.protocol.wire import Intent, Receipt
+from intentlog.stores.bundle import Stores
+from intentlog.stores.postgres import erasing, inventory
+
+
+def check_size(size: int) -> None:
+    if size > ATTACHMENT_BYTES_MAX:
+        raise TooLarge(
+            f"The attachment is over the limit of {ATTACHMENT_BYTES_MAX:,} bytes. "
+            "Nothing was attached. Split it."
+        )
+
+
+async def upload(
+    stores: Stores, workspace_id: int, principal: str, intent: Intent, chunks: AsyncIterable[bytes]
+) -> Receipt:
+    """`intent` is an `Attach` that lacks only what the content will tell."""
+    episode_id, intent_id, node_id = intent.episode, intent.intent_id(), uuid4()
+    # A repeat is hashed, to be compared, and never stored: the first may have been erased.
+    repeat = await inventory.outcome(
+        stores.database, IntentKey(episode_id, workspace_id, intent_id)
+    )
+    digest, size, count = sha3_256(), 0, 0
+    try:
+        async for content in _parts(chunks):
+            check_size(size := size + len(content))
+            await asyncio.to_thread(digest.update, content)
+            if not repeat:
+                part = StorePart(node_id, count, intent_id)
+                await _write(
+                    stores, direct.own(principal, workspace_id, episode_id, part, None, content)
+                )
+            count += 1
+    except BaseException:
+        await _give_up(stores, episode_id, node_id)
+        raise
+    assert isinstance(intent.op, Attach)
+    op = replace(
+        intent.op, node_id=node_id, content_hash=digest.digest(), size=size, part_count=count
+    )
+    return await _write(stores, submission(replace(intent, op=op), workspace_id, principal))
+
+
+async def _parts(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    held = bytearray()
+    async for chunk in chunks:
+        held += chunk
+        while len(held) >= PART_BYTES:
+            yield bytes(memoryview(held)[:PART_BYTES])
+            del held[:PART_BYTES]
+    if held:
+        yield bytes(held)
+
+
+async def _write(stores: Stores, write: Submission) -> Receipt:
+    [result] = await direct.submit_in_time(stores, [write])
+    if isinstance(result, Problem):
+        raise IntentlogError.from_problem(result)
+    return result
+
+
+async def _give_up(stores: Stores, episode_id: UUID, node_id: UUID) -> None:
+    with suppress(Unavailable):  # A sweep does the same, later.
+        await erasing.end_upload(stores.database, episode_id, node_id)

@@ -1,0 +1,36 @@
+"""What is stored about the nodes that a batch's intents name, as the rules may ask for it."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from intentlog.protocol.nodes import Erasure, Tombstone
+from intentlog.protocol.rows import BindingRow, NodeKey, NodeRow, PartRow, Row, SegmentRow
+
+
+class Named:
+    def __init__(self, rows: Iterable[Row] = ()) -> None:
+        self.nodes: dict[NodeKey, SegmentRow | NodeRow] = {}
+        self.bindings: dict[NodeKey, BindingRow] = {}
+        self.part_counts = Counter[NodeKey]()
+        self._about: dict[tuple[NodeKey, str], NodeRow] = {}
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: Row) -> None:
+        if isinstance(row, SegmentRow | NodeRow):
+            self.nodes[NodeKey(row.episode_id, row.node_id)] = row
+            if isinstance(row, NodeRow) and row.subject_id:
+                self._about[NodeKey(row.episode_id, row.subject_id), row.type] = row
+        elif isinstance(row, BindingRow):
+            self.bindings[NodeKey(row.episode_id, row.node_id)] = row
+        elif isinstance(row, PartRow):
+            self.part_counts[NodeKey(row.episode_id, row.node_id)] += 1
+
+    def erasure(self, key: NodeKey) -> NodeRow | None:
+        """Return the erasure that covers a node: its own, or else its episode's."""
+        whole = NodeKey(key.episode_id, key.episode_id)
+        found = (self._about.get((subject, Erasure.node_type)) for subject in (key, whole))
+        return next(filter(None, found), None)
+
+    def tombstone(self, key: NodeKey) -> NodeRow | None:
+        return self._about.get((key, Tombstone.node_type))

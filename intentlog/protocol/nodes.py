@@ -1,0 +1,182 @@
+"""The node types besides the segment, each with its payload. This is the registry of G-5.
+
+A payload is permanent, so it holds only ids, commitments and names. What a caller says in free
+text is a node's content, source or metadata, all of which can be erased.
+"""
+
+from datetime import datetime
+from typing import ClassVar, Literal, TypeVar
+from uuid import UUID
+
+import msgspec
+
+from intentlog.protocol import context
+from intentlog.protocol.generic import encoding as field
+from intentlog.protocol.rows import Framed, NodeRow
+
+SignalClass = Literal["causal", "contextual", "observational", "ephemeral"]
+Placement = Literal["SPINE", "BRANCH_LEAF", "EXCLUDED_MANIFEST"]
+ConsultationType = Literal["advisory", "delegated", "collaborative", "escalation"]
+Resolution = Literal["synthesized", "abandoned", "deferred", "escalated"]
+
+
+class Payload(msgspec.Struct, frozen=True):
+    node_type: ClassVar[str]
+    erasable: ClassVar[bool] = True
+
+
+class Signal(Payload, frozen=True):
+    node_type = "signal"
+
+    signal_class: SignalClass
+    placement: Placement  # Only a SPINE signal is in the signal manifest.
+    triggered: tuple[UUID, ...]
+
+
+class Attachment(Payload, frozen=True):
+    node_type = "attachment"
+
+    size: int
+    part_count: int
+
+
+class Context(Payload, frozen=True):
+    """The node's agent is the one that the content was provided to."""
+
+    node_type = "context"
+
+    entry_type: context.EntryType
+    capture_state: context.CaptureState
+    provided_at: datetime
+    salted: bool = False
+    retained: bool = False
+    source_version_hash: str | None = None
+    attachment_id: UUID | None = None
+    resolves: UUID | None = None
+
+
+class Exchange(msgspec.Struct, frozen=True):
+    speaker: str
+    role: Literal["initiator", "consultant", "participant"]
+    content_hash: str
+    previous_hash: str  # The initiation hash, for the first.
+    entry_hash: str
+
+
+class Consultation(Payload, frozen=True):
+    node_type = "consultation"
+
+    consultation_type: ConsultationType
+    consulted_agent: str
+    consulted_episode_id: UUID | None
+    initiation_hash: str
+    exchanges: tuple[Exchange, ...]
+    resolution: Resolution | None
+    resolution_hash: str | None
+
+
+class Participation(Payload, frozen=True):
+    """A consultation, as the consulted agent's own episode records it."""
+
+    node_type = "participation"
+    erasable = False
+
+    consultation_id: UUID
+    consultation_type: ConsultationType
+    initiating_agent: str
+    initiating_episode_id: UUID
+
+
+class Crystallization(Payload, frozen=True):
+    node_type = "crystallization"
+    erasable = False
+
+    sealed_chain_root: str  # The spine root at that moment.
+    leaf_count: int
+    predecessor_hash: str | None  # The node hash of the crystallization before it.
+    spine_algorithm_version: int
+    ordering_version: int
+    hash_version: int
+
+
+class Codicil(Payload, frozen=True):
+    node_type = "codicil"
+
+
+class Erasure(Payload, frozen=True):
+    """From this node on, its subject's content is unreadable. That may be the whole episode."""
+
+    node_type = "erasure"
+    erasable = False
+
+    authority: str
+    request_id: str
+
+
+class Tombstone(Payload, frozen=True):
+    """The codicil of §4.9.3. The node's subject was erased, by the node's agent."""
+
+    node_type = "tombstone"
+    erasable = False
+
+    entry_hash: str  # A context entry's hash, a segment's leaf hash, or else the node hash.
+    erased_at: datetime
+    erasure_authority: str
+    erasure_request_id: str
+    tombstone_hash: str
+
+
+NODE_TYPES = {kind.node_type: kind for kind in Payload.__subclasses__()}
+
+P = TypeVar("P", bound=Payload)
+
+
+def payload_of(node: NodeRow, kind: type[P]) -> P:
+    return msgspec.json.decode(node.payload, type=kind)
+
+
+def node_hash(node: NodeRow) -> bytes:
+    """Bind all of a node that erasure leaves. The audit chain records this hash."""
+    return field.hash_fields(
+        b"INTENTLOG_NODE:v1:",
+        field.uuid(node.episode_id),
+        field.uint(node.position),
+        field.uuid(node.node_id),
+        field.string(node.type),
+        field.string(node.agent),
+        field.uuid(node.subject_id),
+        field.uint(node.segment_count),
+        field.blob(node.payload.encode()),
+        field.string(node.media_type),
+        field.digest(node.content_hash),
+        field.timestamp(node.created_at),
+    )
+
+
+def content_hash(node: Framed, content: bytes, salt: bytes | None) -> bytes:
+    if isinstance(node, NodeRow) and node.type == Context.node_type:
+        return context.commitment(content, salt)
+    return field.sha3(content)
+
+
+def context_entry(
+    node: NodeRow, provided_before: int | None, verifiability: str | None
+) -> context.ContextEntry:
+    """The last two fields of an entry are known only once its episode is frozen."""
+    payload = payload_of(node, Context)
+    version = payload.source_version_hash
+    return context.ContextEntry(
+        node.node_id,
+        node.episode_id,
+        payload.entry_type,
+        node.agent,
+        payload.provided_at,
+        provided_before,
+        payload.capture_state,
+        node.content_hash,
+        payload.salted,
+        verifiability,
+        node.media_type,
+        bytes.fromhex(version) if version else None,
+        payload.resolves,
+    )

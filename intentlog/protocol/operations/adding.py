@@ -1,0 +1,74 @@
+"""How a rule adds nodes that are not segments."""
+
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from msgspec.structs import replace
+
+from intentlog.protocol import roots
+from intentlog.protocol.lifecycle import begun
+from intentlog.protocol.nodes import Payload, node_hash
+from intentlog.protocol.operations.base import Change, Operation, Situation
+from intentlog.protocol.operations.fields import Metadata, Name, Source, check_metadata, json_text
+from intentlog.protocol.rows import EpisodeRow, NodeRow
+
+
+class Described(Operation, frozen=True):
+    """An operation that adds one node, with what its caller says about the content."""
+
+    takes_content = True
+
+    agent: Name | None = None  # The episode's agent, if not given.
+    media_type: Name | None = None
+    source: Source | None = None
+    metadata: Metadata = None
+
+    def __post_init__(self) -> None:
+        check_metadata(self.metadata)
+
+    def node(
+        self, at: Situation, payload: Payload, content_hash: bytes | None, **columns: Any
+    ) -> NodeRow:
+        said: dict[str, Any] = {
+            "agent": self.agent or at.episode().agent,
+            "media_type": self.media_type,
+            "source": self.source,
+            "metadata": json_text(self.metadata),
+            "content_hash": content_hash,
+            "frame_offset": at.frame.offset,
+            "frame_length": at.frame.length,
+        }
+        return new_node(at, at.episode(), payload)._replace(**said | columns)
+
+
+def new_node(
+    at: Situation, episode: EpisodeRow, payload: Payload, subject_id: UUID | None = None
+) -> NodeRow:
+    """Return the episode's next node, with no content."""
+    return NodeRow(
+        episode_id=episode.id,
+        position=episode.node_count,
+        node_id=at.chance.new_id(),
+        type=payload.node_type,
+        agent=episode.agent,
+        subject_id=subject_id,
+        segment_count=episode.segment_count,
+        payload=msgspec.json.encode(payload).decode(),
+        created_at=at.now,
+        intent_id=at.intent_id,
+        batch_id=at.batch_id,
+    )
+
+
+def add_nodes(episode: EpisodeRow, *nodes: NodeRow) -> Change:
+    hashes = list(map(node_hash, nodes))
+    head = replace(
+        episode,
+        status=begun(episode.status),
+        node_count=episode.node_count + len(nodes),
+        tally=roots.tally(episode.tally, hashes),
+    )
+    first = nodes[0]
+    delta: dict[str, object] = {"node_hashes": [digest.hex() for digest in hashes]}
+    return Change(head, delta, first.node_id, first.agent, nodes, None, first.content_hash)

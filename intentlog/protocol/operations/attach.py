@@ -1,0 +1,76 @@
+"""Attach a file (§4.7). It is stored as parts, each an ordinary write, and then named as a whole.
+
+Only the API makes these intents, since it is what sees the whole file and hashes it.
+"""
+
+from collections.abc import Iterable
+from uuid import UUID
+
+from msgspec.structs import replace
+
+from intentlog.protocol.errors import Refused
+from intentlog.protocol.generic.encoding import sha3
+from intentlog.protocol.nodes import Attachment
+from intentlog.protocol.operations.adding import Described, add_nodes
+from intentlog.protocol.operations.base import Change, Operation, Situation
+from intentlog.protocol.rows import NO_EPISODE, NodeKey, PartRow
+
+
+class StorePart(Operation, frozen=True, tag="part"):
+    ledger_name = "intentlog:ATTACHMENT_PART"
+    scope = None
+    takes_content = True
+
+    node_id: UUID  # Of the attachment to be. Each attempt to upload it has a new one.
+    number: int
+    attach_intent_id: UUID
+
+    def decide(self, at: Situation) -> Change:
+        episode = at.open_episode()
+        part = PartRow(
+            episode.id,
+            self.node_id,
+            self.number,
+            self.attach_intent_id,
+            sha3(at.content),
+            at.intent_id,
+            at.batch_id,
+            *at.frame,
+            at.now,
+        )
+        return Change(episode, None, self.node_id, episode.agent, (part,))
+
+
+class Attach(Described, frozen=True, kw_only=True, tag="attach"):
+    ledger_name = "ATTACHMENT_COMMIT"
+    scope = None
+    takes_content = False
+
+    node_id: UUID
+    content_hash: bytes
+    size: int
+    part_count: int
+
+    def names(self, episode_id: UUID) -> Iterable[NodeKey]:
+        return [NodeKey(episode_id, self.node_id)]
+
+    def body(self) -> Operation:
+        return replace(self, node_id=NO_EPISODE, part_count=0)
+
+    def decide(self, at: Situation) -> Change:
+        episode = at.open_episode()
+        if at.named.part_counts[NodeKey(episode.id, self.node_id)] != self.part_count:
+            raise Refused(
+                "The upload stalled for so long that its first parts were removed. "
+                "Nothing was attached. Attach it again, with another key.",
+                rule="§4.7",
+            )
+        node = self.node(
+            at,
+            Attachment(self.size, self.part_count),
+            self.content_hash,
+            node_id=self.node_id,
+            frame_offset=None,
+            frame_length=None,
+        )
+        return add_nodes(episode, node)

@@ -1,0 +1,21 @@
+"""Add a codicil: the one thing that can be said in an episode after its end. No root moves."""
+
+from intentlog.protocol.errors import WrongStatus
+from intentlog.protocol.generic.encoding import sha3
+from intentlog.protocol.nodes import Codicil
+from intentlog.protocol.operations.adding import Described, add_nodes
+from intentlog.protocol.operations.base import Change, Situation
+
+
+class AddCodicil(Described, frozen=True, tag="codicil"):
+    ledger_name = "CODICIL_APPEND"
+
+    def decide(self, at: Situation) -> Change:
+        episode = at.unerased_episode()
+        if episode.finish_batch_id is None:
+            raise WrongStatus(
+                f"Episode {episode.id} is still open, and a codicil follows the end. "
+                "Nothing was written. Append a segment instead.",
+                rule="§4.4.1",
+            )
+        return add_nodes(episode, self.node(at, Codicil(), sha3(at.content)))

@@ -1,0 +1,40 @@
+"""The shapes of what callers say, shared by the operations."""
+
+import math
+from typing import Annotated, Any
+
+import msgspec
+
+from intentlog.protocol.limits import (
+    LABEL_CHARS_MAX,
+    METADATA_DEPTH_MAX,
+    NAME_CHARS_MAX,
+    SOURCE_CHARS_MAX,
+)
+
+# These become Postgres text, which cannot hold NUL.
+_NO_NUL = r"\A[^\x00]*\Z"
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=NAME_CHARS_MAX, pattern=_NO_NUL)]
+Label = Annotated[str, msgspec.Meta(max_length=LABEL_CHARS_MAX, pattern=_NO_NUL)]
+Source = Annotated[str, msgspec.Meta(max_length=SOURCE_CHARS_MAX, pattern=_NO_NUL)]
+Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")]
+Metadata = dict[str, Any] | None
+
+
+def json_text(value: object) -> str | None:
+    return None if value is None else msgspec.json.encode(value).decode()
+
+
+def check_metadata(value: object, levels_left: int = METADATA_DEPTH_MAX) -> None:
+    """Refuse whatever JSON would silently change: NaN would come back as null, 1 as "1"."""
+    if isinstance(value, dict | list):
+        if levels_left == 0:
+            raise ValueError(f"metadata is nested more than {METADATA_DEPTH_MAX} deep")
+        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+            raise ValueError("metadata keys must be strings")
+        for item in value.values() if isinstance(value, dict) else value:
+            check_metadata(item, levels_left - 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("metadata cannot hold NaN or an infinity")
+    elif not isinstance(value, str | int | float | None):
+        raise ValueError(f"metadata must be plain JSON, and cannot hold a {type(value).__name__}")

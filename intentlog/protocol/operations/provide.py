@@ -1,0 +1,123 @@
+"""Record that content entered an agent's context, or that it did and was not captured (§4.8)."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from uuid import UUID
+
+from msgspec.structs import replace
+
+from intentlog.protocol import context
+from intentlog.protocol.errors import RuleViolation
+from intentlog.protocol.nodes import Attachment, Context, payload_of
+from intentlog.protocol.operations.adding import Described, add_nodes, new_node
+from intentlog.protocol.operations.base import Change, Operation, Situation, no_such
+from intentlog.protocol.operations.fields import Hex
+from intentlog.protocol.rows import EpisodeRow, NodeKey, NodeRow, SaltRow
+
+
+class AddContext(Described, frozen=True, kw_only=True, tag="context"):
+    ledger_name = "CONTEXT_COMMIT"
+
+    type: context.EntryType
+    captured: bool = True  # False declares a gap, and takes no content.
+    salted: bool = True
+    personal: bool = False  # The caller's word that the content is guessable personal data.
+    retain: bool = True  # False keeps only the commitment.
+    source_version_hash: Hex | None = None
+    attachment_id: UUID | None = None
+    resolves: UUID | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.source_version_hash and self.type in ("attachment", "external"):
+            raise ValueError(f"an entry of the type {self.type} has no source version (§4.8.1)")
+        if self.captured and (self.type == "attachment") != (self.attachment_id is not None):
+            raise ValueError("an entry names an attachment if, and only if, it is of that type")
+
+    def names(self, episode_id: UUID) -> Iterable[NodeKey]:
+        return [NodeKey(episode_id, id_) for id_ in (self.attachment_id, self.resolves) if id_]
+
+    def hides_content(self) -> bool:
+        return self.salted or self.personal
+
+    def decide(self, at: Situation) -> Change:
+        episode = at.open_episode()
+        self._check(at, episode)
+        salted, retained = self.captured and self.salted, self.captured and self.retain
+        payload = Context(
+            self.type,
+            "captured" if self.captured else "declared_incomplete",
+            at.now,
+            salted,
+            retained,
+            self.source_version_hash and self.source_version_hash.lower(),
+            self.attachment_id,
+            self.resolves,
+        )
+        salt = at.chance.new_bytes(context.SALT_BYTES) if salted else None
+        node = self.node(
+            at, payload, context.commitment(at.content, salt) if self.captured else None
+        )
+        if not retained:
+            node = node._replace(frame_offset=None, frame_length=None)
+        change = _add_entry(episode, node)
+        salts = [SaltRow(episode.id, node.node_id, salt)] if salt else []
+        return change._replace(rows=(node, *salts), keeps_frame=self.retain)
+
+    def _check(self, at: Situation, episode: EpisodeRow) -> None:
+        if episode.capture_posture == "none":
+            raise RuleViolation(
+                f"Episode {episode.id} was opened with the capture posture `none`, so it takes no "
+                "context entries. Nothing was written.",
+                rule="G-41",
+            )
+        if not self.captured and (at.content or self.resolves):
+            raise RuleViolation(
+                "An entry that is declared incomplete has no content, and resolves nothing. "
+                "Nothing was written.",
+                rule="§4.8.5",
+            )
+        if self.captured and self.personal and not self.salted:
+            raise RuleViolation(
+                "Guessable personal data must be salted, since a plain hash of it would survive "
+                "its erasure. Nothing was written. Leave salting on.",
+                rule="G-42",
+            )
+        if self.attachment_id:
+            found = at.node(self.attachment_id)
+            if not (isinstance(found, NodeRow) and found.type == Attachment.node_type):
+                raise no_such("attachment", self.attachment_id, episode.id, "§4.8.1")
+        if self.resolves:
+            found = at.node(self.resolves)
+            if not (
+                isinstance(found, NodeRow)
+                and found.type == Context.node_type
+                and payload_of(found, Context).capture_state == "declared_incomplete"
+            ):
+                raise no_such("declared-incomplete entry", self.resolves, episode.id, "§4.8.5")
+
+
+class DeclareGap(Operation, frozen=True, tag="gap"):
+    """Stand in for a context write that was declared and never committed (G-41)."""
+
+    ledger_name = "CONTEXT_COMMIT"
+    scope = None
+
+    type: context.EntryType
+    agent: str | None
+    provided_at: datetime
+    segment_count: int
+
+    def decide(self, at: Situation) -> Change:
+        episode = at.episode()
+        if episode.closed_at:
+            raise RuleViolation(f"Episode {episode.id} is already frozen.", rule="G-1")
+        node = new_node(at, episode, Context(self.type, "declared_incomplete", self.provided_at))
+        return _add_entry(
+            episode,
+            node._replace(agent=self.agent or episode.agent, segment_count=self.segment_count),
+        )
+
+
+def _add_entry(episode: EpisodeRow, node: NodeRow) -> Change:
+    return add_nodes(replace(episode, context_count=episode.context_count + 1), node)

@@ -1,0 +1,39 @@
+"""Record a signal: something that reached an episode from outside its spine."""
+
+from collections.abc import Iterable
+from typing import Annotated
+from uuid import UUID
+
+import msgspec
+
+from intentlog.protocol.errors import RuleViolation
+from intentlog.protocol.generic.encoding import sha3
+from intentlog.protocol.limits import REFERENCES_MAX
+from intentlog.protocol.nodes import Placement, Signal, SignalClass
+from intentlog.protocol.operations.adding import Described, add_nodes
+from intentlog.protocol.operations.base import Change, Situation
+from intentlog.protocol.rows import NodeKey
+
+
+class AddSignal(Described, frozen=True, tag="signal"):
+    ledger_name = "SIGNAL_COMMIT"
+
+    signal_class: SignalClass = "observational"
+    placement: Placement = "SPINE"
+    triggered: Annotated[tuple[UUID, ...], msgspec.Meta(max_length=REFERENCES_MAX)] = ()
+
+    def names(self, episode_id: UUID) -> Iterable[NodeKey]:
+        return [NodeKey(episode_id, node_id) for node_id in self.triggered]
+
+    def decide(self, at: Situation) -> Change:
+        episode = at.open_episode()
+        if self.signal_class == "causal" and not self.triggered:
+            raise RuleViolation(
+                "A causal signal must name a segment that it triggered. Nothing was written. "
+                "Append that segment first, or give the signal another class.",
+                rule="G-7",
+            )
+        for node_id in self.triggered:
+            at.segment(node_id, rule="G-7")
+        payload = Signal(self.signal_class, self.placement, self.triggered)
+        return add_nodes(episode, self.node(at, payload, sha3(at.content)))

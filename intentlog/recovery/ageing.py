@@ -1,0 +1,40 @@
+"""Finish episodes that have gone idle, and erase those that are past their retention."""
+
+from collections.abc import Sequence
+
+from intentlog.coordinator import direct
+from intentlog.protocol.decide import RECOVERY
+from intentlog.protocol.limits import BATCH_INTENTS_MAX
+from intentlog.protocol.operations import AnyOperation, Erase, FinishIdle
+from intentlog.protocol.rows import EpisodeRow
+from intentlog.protocol.wire import Receipt
+from intentlog.recovery.report import Report
+from intentlog.stores.bundle import Stores
+from intentlog.stores.postgres import ageing
+
+
+async def finish_idle(stores: Stores, report: Report, *, seconds: float) -> None:
+    idle = await ageing.idle(stores.database, seconds, BATCH_INTENTS_MAX)
+    writes = [(episode, FinishIdle(episode.updated_at)) for episode in idle]
+    await _write(stores, report, writes, "finished", f"idle for {seconds:g} s")
+
+
+async def erase_expired(stores: Stores, report: Report, *, days: float) -> None:
+    expired = await ageing.expired(stores.database, days * 86_400, BATCH_INTENTS_MAX)
+    erase = Erase("retention", f"older than {days:g} days")
+    await _write(stores, report, [(e, erase) for e in expired], "erased", erase.request_id)
+
+
+async def _write(
+    stores: Stores,
+    report: Report,
+    writes: Sequence[tuple[EpisodeRow, AnyOperation]],
+    action: str,
+    why: str,
+) -> None:
+    ours = [direct.own(RECOVERY, e.workspace_id, e.id, op) for e, op in writes]
+    results = [] if report.dry_run else await direct.submit_in_time(stores, ours)
+    done = {result.episode_id for result in results if isinstance(result, Receipt)}
+    for episode, _ in writes:
+        if report.dry_run or episode.id in done:
+            report.note(action, f"episode {episode.id}", why)

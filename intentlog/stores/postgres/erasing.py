@@ -1,0 +1,182 @@
+"""Take erased content's traces out of Postgres, and hand its frames to the sweep."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from intentlog.protocol.decide import SERVICE
+from intentlog.protocol.rows import NO_EPISODE, ErasureRow
+from intentlog.stores.postgres.database import Connection, Database
+
+
+async def take_effect(tx: Connection, erasures: Sequence[ErasureRow]) -> None:
+    """Destroy salts in the transaction that makes their content unreadable (G-43)."""
+    whole = [erasure.episode_id for erasure in erasures if erasure.subject_id == erasure.episode_id]
+    await tx.execute("DELETE FROM intentlog.salts WHERE episode_id = ANY($1)", whole)
+    await tx.execute(
+        """
+        WITH k AS (
+            SELECT * FROM unnest($1::uuid[], $2::uuid[], $3::int[])
+                AS k(episode_id, node_id, workspace_id)
+        ), salts AS (
+            DELETE FROM intentlog.salts s USING k
+            WHERE (s.episode_id, s.node_id) = (k.episode_id, k.node_id)
+        )
+        UPDATE intentlog.outcomes o SET fingerprint = NULL FROM k, LATERAL (
+            SELECT intent_id FROM intentlog.segments
+            WHERE episode_id = k.episode_id AND node_id = k.node_id
+            UNION ALL SELECT intent_id FROM intentlog.nodes
+            WHERE episode_id = k.episode_id AND node_id = k.node_id
+        ) node
+        WHERE (scope_id, o.workspace_id, o.intent_id)
+            = (k.episode_id, k.workspace_id, node.intent_id)
+        """,
+        *zip(*(erasure[:3] for erasure in erasures), strict=True),
+    )
+
+
+async def release_nodes(
+    database: Database, episode_id: UUID, workspace_id: int, node_ids: Sequence[UUID]
+) -> None:
+    """Empty what these nodes' writers said of them, and give up their frames and parts."""
+    async with database.transaction() as tx:
+        await _lock_episode(tx, episode_id)
+        intent_ids = await tx.fetchval(
+            """
+            WITH segments AS (
+                UPDATE intentlog.segments SET metadata = NULL
+                WHERE episode_id = $1 AND node_id = ANY($2) AND metadata IS NOT NULL
+            ), nodes AS (
+                UPDATE intentlog.nodes SET metadata = NULL, source = NULL
+                WHERE episode_id = $1 AND node_id = ANY($2)
+                  AND num_nonnulls(metadata, source) > 0
+            )
+            SELECT ARRAY(
+                SELECT intent_id FROM intentlog.segments WHERE episode_id = $1 AND node_id = ANY($2)
+                UNION ALL
+                SELECT intent_id FROM intentlog.nodes WHERE episode_id = $1 AND node_id = ANY($2)
+            )
+            """,
+            episode_id,
+            node_ids,
+        )
+        # By intent, so that the parts of an upload that was interrupted and made again go too.
+        intent_ids += await _delete_parts(tx, episode_id, "attach_intent_id = ANY($2)", intent_ids)
+        await _release(tx, episode_id, workspace_id, intent_ids)
+
+
+async def release_rest(database: Database, episode_id: UUID, workspace_id: int) -> None:
+    """Give up all else that callers sent to an erased episode: its title, keys and refusals."""
+    async with database.transaction() as tx:
+        await _lock_episode(tx, episode_id)
+        await _delete_parts(tx, episode_id, "$2", True)
+        opened_by = "SELECT ARRAY[intent_id] FROM intentlog.episodes WHERE id = $1"
+        await _release(tx, NO_EPISODE, workspace_id, await tx.fetchval(opened_by, episode_id))
+    after = None
+    while rows := await database.fetch(
+        """
+        SELECT intent_id, num_nonnulls(frame_offset, fingerprint) > 0 AND principal <> ALL($4)
+        FROM intentlog.outcomes
+        WHERE scope_id = $1 AND workspace_id = $2 AND intent_id >= $3 AND intent_id <> ALL($5)
+        ORDER BY intent_id LIMIT 5000
+        """,
+        *(episode_id, workspace_id, after or NO_EPISODE, SERVICE, [after] if after else []),
+    ):
+        after = rows[-1][0]
+        if intent_ids := [intent_id for intent_id, held in rows if held]:
+            async with database.transaction() as tx:
+                await _lock_episode(tx, episode_id)
+                await _release(tx, episode_id, workspace_id, intent_ids)
+
+
+async def ended_uploads(
+    database: Database, idle_seconds: float, limit: int
+) -> list[tuple[UUID, UUID, bool]]:
+    """Return each upload that is over, as its episode, its id and whether it was attached."""
+    rows = await database.fetch(
+        """
+        SELECT episode_id, node_id, attached FROM (
+            SELECT episode_id, node_id, max(created_at) AS newest, EXISTS (
+                SELECT FROM intentlog.nodes n
+                WHERE n.episode_id = p.episode_id AND n.node_id = p.node_id
+            ) AS attached, EXISTS (
+                SELECT FROM intentlog.outcomes o JOIN intentlog.episodes e
+                    ON (e.id, e.workspace_id) = (o.scope_id, o.workspace_id)
+                WHERE scope_id = p.episode_id AND o.intent_id = attach_intent_id
+            ) AS decided
+            FROM intentlog.parts p WHERE pending GROUP BY episode_id, node_id, attach_intent_id
+        ) uploads WHERE attached OR decided OR newest <= now() - make_interval(secs => $1) LIMIT $2
+        """,
+        idle_seconds,
+        limit,
+    )
+    return [(row[0], row[1], row[2]) for row in rows]
+
+
+async def end_upload(database: Database, episode_id: UUID, node_id: UUID) -> None:
+    """Keep an upload's parts if it was attached, and else give them up. It cannot be, after."""
+    async with database.transaction() as tx:
+        workspace_id = await _lock_episode(tx, episode_id)
+        await tx.execute(
+            """
+            UPDATE intentlog.parts SET pending = false WHERE episode_id = $1 AND node_id = $2
+            AND EXISTS (SELECT FROM intentlog.nodes WHERE episode_id = $1 AND node_id = $2)
+            """,
+            episode_id,
+            node_id,
+        )
+        if intent_ids := await _delete_parts(tx, episode_id, "node_id = $2 AND pending", node_id):
+            await _release(tx, episode_id, workspace_id, intent_ids)
+
+
+async def _lock_episode(tx: Connection, episode_id: UUID) -> int:
+    sql = "SELECT workspace_id FROM intentlog.episodes WHERE id = $1 FOR NO KEY UPDATE"
+    return int(await tx.fetchval(sql, episode_id) or 0)
+
+
+async def _delete_parts(tx: Connection, episode_id: UUID, which: str, value: object) -> list[UUID]:
+    sql = f"DELETE FROM intentlog.parts WHERE episode_id = $1 AND {which} RETURNING intent_id"
+    return [row[0] for row in await tx.fetch(sql, episode_id, value)]
+
+
+async def _release(
+    tx: Connection, scope_id: UUID, workspace_id: int, intent_ids: Sequence[UUID]
+) -> None:
+    """The outcomes stay, so that a repeat still gets its receipt and stores nothing."""
+    frames = await tx.fetch(
+        """
+        WITH held AS MATERIALIZED (
+            SELECT o.* FROM unnest($3::uuid[]) AS k(id), LATERAL (
+                SELECT ctid AS row, batch_id, frame_offset, code FROM intentlog.outcomes
+                WHERE scope_id = $1 AND workspace_id = $2 AND intent_id = k.id
+                  AND num_nonnulls(frame_offset, fingerprint) > 0 LIMIT 1
+            ) o
+        ), forgotten AS (
+            UPDATE intentlog.outcomes SET frame_offset = NULL, fingerprint = NULL
+            WHERE ctid = ANY(ARRAY(SELECT row FROM held))
+        ), letters AS (
+            DELETE FROM intentlog.dead_letters
+            WHERE scope_id = $1 AND workspace_id = $2 AND intent_id = ANY($3)
+            RETURNING batch_id, frame_offset
+        )
+        SELECT batch_id, frame_offset FROM held WHERE code IS NULL AND frame_offset IS NOT NULL
+        UNION ALL SELECT * FROM letters
+        """,
+        scope_id,
+        workspace_id,
+        intent_ids,
+    )
+    if frames:
+        await tx.execute(
+            """
+            WITH locked AS (
+                SELECT id FROM intentlog.batches WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE
+            ), freed AS (
+                SELECT id, array_agg(frame_offset) AS offsets
+                FROM unnest($1::int8[], $2::int[]) AS f(id, frame_offset) JOIN locked USING (id)
+                GROUP BY id
+            )
+            UPDATE intentlog.batches b SET unused_frames = unused_frames || offsets
+            FROM freed WHERE b.id = freed.id
+            """,
+            *zip(*frames, strict=True),
+        )

@@ -1,0 +1,134 @@
+"""Read the nodes that are not segments, and what is known about any node."""
+
+from collections.abc import AsyncIterator, Collection, Sequence
+from uuid import UUID
+
+from intentlog.protocol.limits import PAGE_BYTES_MAX
+from intentlog.protocol.rows import BindingRow, NodeKey, NodeRow, PartRow, Row, SegmentRow
+from intentlog.stores.postgres.database import Connection, Database
+from intentlog.stores.postgres.tables import TABLES, columns, pages
+
+_KEYS = "unnest($1::uuid[], $2::uuid[]) AS k(episode_id, node_id)"
+
+
+def is_erased(alias: str) -> str:
+    """Return the SQL that is true of a row whose node, or whole episode, has an erasure."""
+    return f"""EXISTS (
+        SELECT FROM intentlog.nodes erasure
+        WHERE erasure.episode_id = {alias}.episode_id AND erasure.type = 'erasure'
+          AND erasure.subject_id IN ({alias}.node_id, {alias}.episode_id) OFFSET 0
+    )"""
+
+
+def _arrays(keys: Collection[NodeKey]) -> tuple[list[UUID], list[UUID]]:
+    return [key.episode_id for key in keys], [key.node_id for key in keys]
+
+
+async def _probe(
+    source: Database | Connection, row_type: type, column: str, keys: Collection[NodeKey]
+) -> list[Row]:
+    rows = await source.fetch(
+        f"""
+        SELECT found.* FROM {_KEYS}, LATERAL (
+            SELECT {columns(row_type)} FROM {TABLES[row_type]}
+            WHERE episode_id = k.episode_id AND {column} = k.node_id OFFSET 0
+        ) found
+        """,
+        *_arrays(keys),
+    )
+    return [row_type(*row) for row in rows]
+
+
+async def all_about(source: Database | Connection, keys: Collection[NodeKey]) -> list[Row]:
+    """Return the nodes, with their bindings and parts, and the erasures and tombstones of them."""
+    with_episodes = {*keys, *(NodeKey(key.episode_id, key.episode_id) for key in keys)}
+    found = await _probe(source, NodeRow, "subject_id", with_episodes)
+    for row_type in (SegmentRow, NodeRow, BindingRow, PartRow):
+        found += await _probe(source, row_type, "node_id", keys)
+    return found
+
+
+async def segments(database: Database, keys: Collection[NodeKey]) -> list[SegmentRow]:
+    rows = await _probe(database, SegmentRow, "node_id", keys)
+    return [row for row in rows if isinstance(row, SegmentRow)]
+
+
+async def bindings(database: Database, keys: Collection[NodeKey]) -> dict[UUID, BindingRow]:
+    rows = await _probe(database, BindingRow, "node_id", keys) if keys else []
+    return {row.node_id: row for row in rows if isinstance(row, BindingRow)}
+
+
+async def erased(database: Database, keys: Collection[NodeKey]) -> set[NodeKey]:
+    if not keys:
+        return set()
+    rows = await database.fetch(f"SELECT * FROM {_KEYS} WHERE {is_erased('k')}", *_arrays(keys))
+    return {NodeKey(*row) for row in rows}
+
+
+async def salts(database: Database, keys: Collection[NodeKey]) -> dict[UUID, bytes]:
+    if not keys:
+        return {}
+    sql = f"SELECT node_id, salt FROM {_KEYS} JOIN intentlog.salts USING (episode_id, node_id)"
+    return {row[0]: row[1] for row in await database.fetch(sql, *_arrays(keys))}
+
+
+async def unwitnessed(database: Database, keys: Collection[NodeKey]) -> list[NodeKey]:
+    """Return those that are erased, whose hash is fixed, and that have no tombstone yet."""
+    rows = await database.fetch(
+        f"""
+        SELECT * FROM {_KEYS} WHERE {is_erased("k")}
+        AND NOT EXISTS (
+            SELECT FROM intentlog.nodes
+            WHERE episode_id = k.episode_id AND subject_id = k.node_id AND type = 'tombstone'
+            OFFSET 0
+        ) AND NOT EXISTS (
+            SELECT FROM intentlog.nodes LEFT JOIN intentlog.bindings USING (episode_id, node_id)
+            WHERE episode_id = k.episode_id AND node_id = k.node_id
+              AND type = 'context' AND entry_hash IS NULL OFFSET 0
+        )
+        """,
+        *_arrays(keys),
+    )
+    return [NodeKey(*row) for row in rows]
+
+
+async def by_id(database: Database, episode_id: UUID, node_id: UUID) -> NodeRow | None:
+    rows = await _probe(database, NodeRow, "node_id", [NodeKey(episode_id, node_id)])
+    return next((row for row in rows if isinstance(row, NodeRow)), None)
+
+
+async def page(
+    database: Database, episode_id: UUID, node_type: str | None, start: int, limit: int
+) -> tuple[list[NodeRow], int | None]:
+    """Return a page of nodes from the position `start`, and where the next page starts."""
+    found = await database.fetch(
+        f"""
+        SELECT {columns(NodeRow)}, matches FROM (
+            SELECT *, count(*) OVER () AS matches,
+                   sum(size) OVER (ORDER BY position) - size AS bytes_before
+            FROM (
+                SELECT *, coalesce(frame_length, octet_length(metadata), 0) + length(payload) size
+                FROM intentlog.nodes
+                WHERE episode_id = $1 AND position >= $2 AND ($3::text IS NULL OR type = $3)
+                ORDER BY position LIMIT $4
+            ) matching
+        ) page WHERE bytes_before < $5 ORDER BY position
+        """,
+        *(episode_id, start, node_type, limit, PAGE_BYTES_MAX),
+    )
+    rows = [NodeRow(*row[:-1]) for row in found]
+    full = rows and (len(rows) == limit or len(rows) < found[0]["matches"])
+    return rows, rows[-1].position + 1 if full else None
+
+
+async def every(database: Database, episode_id: UUID) -> AsyncIterator[list[NodeRow]]:
+    """Yield every stored node in order, whatever the episode's head says of their number."""
+    names = f"position, {columns(NodeRow)}"
+    async for rows in pages(database, NodeRow, names, episode_id, 500):
+        yield [NodeRow(*row[1:]) for row in rows]
+
+
+async def parts(database: Database, attachment: NodeRow) -> Sequence[PartRow]:
+    key = NodeKey(attachment.episode_id, attachment.node_id)
+    rows = await _probe(database, PartRow, "node_id", [key])
+    return sorted((row for row in rows if isinstance(row, PartRow)), key=lambda part: part.number)

@@ -1,0 +1,126 @@
+"""Read segments' rows."""
+
+from collections.abc import AsyncIterator, Collection
+from typing import NamedTuple
+from uuid import UUID
+
+from intentlog.protocol.errors import CorruptData
+from intentlog.protocol.generic.leaf import Leaf
+from intentlog.protocol.limits import PAGE_BYTES_MAX
+from intentlog.protocol.roots import segment_leaf
+from intentlog.protocol.rows import SegmentRow
+from intentlog.protocol.views import SegmentQuery
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.tables import columns, pages
+
+_ROWS_PER_PAGE = 2000  # Few enough to hash without holding up the event loop.
+
+_MATCHING = """
+    FROM intentlog.segments
+    WHERE episode_id = $1 AND sequence_index BETWEEN $2 AND $3
+      AND ($4::text IS NULL OR type = $4) AND ($5::text IS NULL OR agent = $5)
+      AND ($6::text IS NULL OR ephemeral = ($6 = 'EPHEMERAL'))
+"""
+
+
+class SpineRow(NamedTuple):
+    """As much of a segment as the roots depend on."""
+
+    leaf: Leaf
+    ephemeral: bool
+    agent: str
+
+
+async def page(
+    database: Database, episode_id: UUID, query: SegmentQuery, last: int, limit: int
+) -> tuple[list[SegmentRow], int | None]:
+    """Return a page of the matches up to the index `last`, and where the next page starts."""
+    start, filters = query.start, (query.type, query.agent, query.retention)
+    if query.tail:
+        [(first,)] = await database.fetch(
+            f"""
+            SELECT min(sequence_index)
+            FROM (SELECT sequence_index {_MATCHING} ORDER BY sequence_index DESC LIMIT $7) tail
+            """,
+            *(episode_id, start, last, *filters, query.tail),
+        )
+        start = start if first is None else first
+    if start > last:
+        return [], None
+    found = await database.fetch(
+        f"""
+        SELECT {columns(SegmentRow)}, matches FROM (
+            SELECT *, count(*) OVER () AS matches,
+                   sum(frame_length) OVER (ORDER BY sequence_index) - frame_length AS bytes_before
+            FROM (SELECT * {_MATCHING} ORDER BY sequence_index LIMIT $7) matching
+        ) page WHERE bytes_before < $8 ORDER BY sequence_index
+        """,
+        *(episode_id, start, last, *filters, limit, PAGE_BYTES_MAX),
+    )
+    rows = [SegmentRow(*row[:-1]) for row in found]
+    after = rows[-1].sequence_index + 1 if rows else start
+    full = bool(rows) and (len(rows) == limit or len(rows) < found[0]["matches"])
+    more = full and after <= last
+    if not any(filters) and (after != start + len(rows) or not (more or after > last)):
+        raise CorruptData(
+            f"Episode {episode_id} lacks a segment from {start} on. "
+            "Run `intentlog check`, and restore its rows from a backup.",
+            episode_id=episode_id,
+        )
+    return rows, after if more else None
+
+
+async def by_id(database: Database, episode_id: UUID, node_id: UUID) -> SegmentRow | None:
+    rows = await database.fetch(
+        f"""
+        SELECT {columns(SegmentRow)} FROM intentlog.segments WHERE episode_id = $1 AND node_id = $2
+        """,
+        episode_id,
+        node_id,
+    )
+    return SegmentRow(*rows[0]) if rows else None
+
+
+async def at_positions(
+    database: Database, workspace_id: int, positions: Collection[tuple[UUID, int]]
+) -> list[SegmentRow]:
+    if not positions:
+        return []
+    rows = await database.fetch(
+        f"""
+        SELECT found.* FROM unnest($2::uuid[], $3::int8[]) AS k(episode, position), LATERAL (
+            SELECT {columns(SegmentRow, "s")}
+            FROM intentlog.segments s JOIN intentlog.episodes e ON e.id = s.episode_id
+            WHERE s.episode_id = k.episode AND s.sequence_index = k.position AND e.workspace_id = $1
+            LIMIT 1
+        ) found
+        """,
+        workspace_id,
+        *zip(*positions, strict=True),
+    )
+    return [SegmentRow(*row) for row in rows]
+
+
+async def leaves_before(database: Database, segment: SegmentRow) -> int:
+    [(count,)] = await database.fetch(
+        """
+        SELECT count(*) FROM intentlog.segments
+        WHERE episode_id = $1 AND sequence_index < $2 AND NOT ephemeral
+        """,
+        segment.episode_id,
+        segment.sequence_index,
+    )
+    return int(count)
+
+
+async def spine(database: Database, episode_id: UUID) -> AsyncIterator[list[SpineRow]]:
+    """Yield every stored segment in order, whatever the episode's head says of their number."""
+    names = "sequence_index, node_id, content_hash, ephemeral, agent"
+    async for rows in pages(database, SegmentRow, names, episode_id, _ROWS_PER_PAGE):
+        yield [SpineRow(segment_leaf(episode_id, *row[:3]), *row[3:]) for row in rows]
+
+
+async def every(database: Database, episode_id: UUID) -> AsyncIterator[list[SegmentRow]]:
+    names = f"sequence_index, {columns(SegmentRow)}"
+    async for rows in pages(database, SegmentRow, names, episode_id, 500):
+        yield [SegmentRow(*row[1:]) for row in rows]

@@ -1,0 +1,209 @@
+"""Erasure against everything that could bring the bytes back, or have it called done too soon."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from intentlog import NotComplete
+from intentlog.coordinator import steps
+from intentlog.coordinator.admission import admit
+from intentlog.coordinator.entries import write_entries
+from intentlog.coordinator.indexer import Indexer
+from intentlog.coordinator.search import Search
+from intentlog.coordinator.worker import Worker
+from intentlog.protocol.queue import partition_of
+from intentlog.recovery.reindex import reindex
+from intentlog.recovery.sweep import sweep
+from intentlog.stores.content import read_content
+from intentlog.stores.postgres import indexing, segments, tokens
+from tests.erasure.scan import every_object_version
+from tests.support.records import WHY
+from tests.support.world import intent
+
+
+class Held:
+    """A store whose first call of one method waits until it is let go."""
+
+    def __init__(self, store, method, which=lambda *_: True):
+        self._store, self._method, self._which = store, method, which
+        self.reached, self.go = asyncio.Event(), asyncio.Event()
+
+    def __getattr__(self, name):
+        real = getattr(self._store, name)
+
+        async def held(*args, **options):
+            if self._which(*args) and not self.reached.is_set():
+                self.reached.set()
+                await self.go.wait()
+            return await real(*args, **options)
+
+        return held if name == self._method else real
+
+
+async def erase(world, episode_id, index):
+    sql = "SELECT node_id FROM intentlog.segments WHERE episode_id = $1 AND sequence_index = $2"
+    node_id = await world.value(sql, episode_id, index)
+    await world.write(intent(episode_id, "erase", node_id=node_id, **WHY))
+
+
+async def open_count(world):
+    return await world.value("SELECT count(*) FROM intentlog.erasures WHERE completed_at IS NULL")
+
+
+async def points(world):
+    row = await indexing.find(world.stores.database)
+    found = await (await world.search()).index.scroll(row.collection, after=None, limit=99)
+    return sorted(place.sequence_index for _, place in found)
+
+
+async def test_a_second_erasure_of_the_same_pack(world):
+    episode_id = await world.new_episode(b"FIRST", b"SECOND", b"kept")
+    await erase(world, episode_id, 0)
+    bucket = Held(world.stores.bucket, "put", lambda _, data: b"SECOND" in data)
+    slow = asyncio.create_task(sweep(replace(world.stores, bucket=bucket)))
+    await bucket.reached.wait()
+
+    await erase(world, episode_id, 1)
+    await world.sweep()
+    assert await open_count(world) == 2  # A copy is declared, and may yet land.
+    bucket.go.set()
+    await slow
+    await world.converge()
+    stored = await every_object_version(world)
+    assert [word in stored for word in (b"FIRST", b"SECOND", b"kept")] == [False, False, True]
+    assert await world.contents(episode_id) == [None, None, b"kept"]
+
+
+@pytest.mark.parametrize("then", ["goes on", "dies"])
+async def test_a_paused_indexer(world, then):
+    episode_id = await world.new_episode(b"secret", b"kept")
+    index = Held((await world.search()).index, "upsert")
+
+    async def die(*_):
+        raise asyncio.CancelledError
+
+    if then == "dies":
+        index.delete = die
+    indexing_ = asyncio.create_task(
+        Indexer(world.stores, Search(world.stores, index, "keyword")).run_once()
+    )
+    await index.reached.wait()
+    await erase(world, episode_id, 0)
+    await world.sweep()
+    assert await open_count(world) == 0  # It does not wait behind the index's backlog.
+
+    index.go.set()
+    await asyncio.wait([indexing_])
+    assert await world.find("secret") == []
+    assert await points(world) == ([1] if then == "goes on" else [0, 1])
+    await world.sweep()
+    assert await points(world) == [1]
+
+
+async def test_a_paused_duplicate_writer(world):
+    episode_id = await world.new_episode()
+    await world.enqueue((intent(episode_id, "append"), b"SECRET"))
+    bucket = Held(world.stores.bucket, "put")
+    slow = asyncio.create_task(Worker(replace(world.stores, bucket=bucket)).run_once())
+    await bucket.reached.wait()
+    await Worker(world.stores).run_once()
+    await erase(world, episode_id, 0)
+    await world.sql("UPDATE intentlog.batches SET lease_expires_at = now() + interval '1 hour'")
+    await world.sweep()
+    assert await open_count(world) == 1  # While its lease lasts, its PUT is expected.
+    await world.converge()
+
+    bucket.go.set()
+    await slow
+    assert b"SECRET" in await every_object_version(world)
+    await world.sweep()
+    assert b"SECRET" not in await every_object_version(world)
+    assert await world.contents(episode_id) == [None]
+
+
+async def test_a_stored_duplicate_is_replayed_after_the_erasure(world):
+    episode_id = await world.new_episode()
+    await world.enqueue((intent(episode_id, "append"), b"SECRET"))
+    [queued] = (await world.stores.queue.take([partition_of(episode_id)], 1)).entries
+    principals = await tokens.authenticate(world.stores.database, [queued.entry.token])
+    batch = await steps.declare(world.stores, [admit(queued.entry, principals)])
+    await world.stores.bucket.put(batch.key, batch.pack)
+    await Worker(world.stores).run_once()
+    await erase(world, episode_id, 0)
+    await world.converge()
+    assert b"SECRET" not in await every_object_version(world)
+    assert await world.contents(episode_id) == [None]
+
+
+async def test_a_client_retry_gets_its_receipt_and_stores_nothing(service):
+    async with service.client() as log:
+        episode = await log.open_episode(agent="a")
+
+        async def write(content):
+            return [
+                await episode.append(content, key="segment", wait="complete"),
+                await episode.add_context(content, type="external", key="entry"),
+                await episode.attach(content, key="file"),
+            ]
+
+        receipts = await write(b"SECRET")
+        await asyncio.gather(*(episode.erase(receipt, **WHY) for receipt in receipts))
+        # A wrong guess fares no differently, or a retry would tell what the content was.
+        assert await write(b"SECRET") == await write(b"a guess") == receipts
+        assert b"SECRET" not in await every_object_version(service)
+        assert await log.search("SECRET") == []
+
+
+async def test_a_copy_that_waits_in_the_queue_holds_the_erasure_open(world):
+    episode_id = await world.new_episode()
+    first = (intent(episode_id, "append", key="k"), b"SECRET")
+    [receipt] = await world.write(first)
+    await world.enqueue(intent(episode_id, "erase", node_id=receipt.node_id, **WHY), first)
+    await asyncio.sleep(0.05)
+    await write_entries(
+        world.stores, (await world.stores.queue.take([partition_of(episode_id)], 1)).entries
+    )
+    await world.sweep()
+    assert "queue" in await world.value("SELECT waiting_for FROM intentlog.erasures")
+    await world.converge()
+
+
+async def test_a_read_that_the_erasure_overtakes_gets_nothing_and_no_error(world):
+    episode_id = await world.new_episode(b"SECRET", b"kept")
+    rows = await anext(segments.every(world.stores.database, episode_id))
+    bucket = Held(world.stores.bucket, "get")
+    reading = asyncio.create_task(read_content(replace(world.stores, bucket=bucket), rows))
+    await bucket.reached.wait()
+    await erase(world, episode_id, 0)
+    await world.converge()
+    bucket.go.set()
+    assert await reading == [None, b"kept"]
+
+
+async def test_a_new_index_leaves_it_out(world):
+    episode_id = await world.new_episode(b"secret " * 500, b"kept")
+    await world.index_all()
+    await erase(world, episode_id, 0)
+    await reindex(world.stores, await world.search(), lambda *_: None)
+    assert await points(world) == [1]
+
+
+async def test_a_delete_that_s3_refuses_is_never_reported_as_done(world):
+    bucket = world.stores.bucket
+    name = f"{bucket._name}-locked"
+    await bucket._client.create_bucket(Bucket=name, ObjectLockEnabledForBucket=True)
+    async with world.serving(INTENTLOG_S3_URL=f"s3://{name}"), world.client() as log:
+        episode = await log.open_episode(agent="a")
+        receipt = await episode.append("SECRET")
+        sql = "SELECT key FROM intentlog.objects WHERE batch_id = $1"
+        held = {"Bucket": name, "Key": await world.value(sql, receipt.batch_id)}
+        await bucket._client.put_object_legal_hold(**held, LegalHold={"Status": "ON"})
+
+        with pytest.raises(NotComplete, match=r"S3 failed a call \(DELETE\)"):
+            await episode.erase(receipt, timeout=3, **WHY)
+        assert (await episode.segment(receipt)).erased
+        await bucket._client.put_object_legal_hold(**held, LegalHold={"Status": "OFF"})
+        assert (await episode.erase(receipt, **WHY)).open_erasures == 0
+        left = await bucket._client.list_object_versions(Bucket=name, Prefix=held["Key"])
+        assert "Versions" not in left

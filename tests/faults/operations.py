@@ -1,0 +1,291 @@
+"""What the crash matrix breaks: each operation, with what must hold once it has healed."""
+
+import json
+from contextlib import nullcontext, suppress
+from uuid import uuid4
+
+from intentlog import NotFound
+from intentlog.coordinator.indexer import Indexer
+from intentlog.coordinator.sealer import Sealer
+from intentlog.coordinator.uploads import upload
+from intentlog.coordinator.worker import Worker
+from intentlog.protocol.operations import Attach as AttachOperation
+from intentlog.protocol.wire import Intent
+from intentlog.recovery import intents
+from intentlog.recovery.ageing import erase_expired, finish_idle
+from intentlog.recovery.reindex import reindex
+from intentlog.recovery.report import Report
+from intentlog.recovery.sweep import sweep
+from intentlog.recovery.verify import verify_episode
+from intentlog.stores.postgres import indexing
+from tests.support.world import intent
+
+WHY = {"authority": "GDPR-Art17", "request_id": "r-1"}
+
+
+class Operation:
+    """`arrange` on an empty deployment, `act` under the tracer, and `verify` once it has healed."""
+
+    def __init__(self, world):
+        self.world = world
+
+    async def act(self, stores, search):
+        await Worker(stores).run_once()
+
+    async def interrupted(self):
+        """What must hold straight after the fault."""
+
+    async def rerun(self):
+        """What an operator does whose command died. A role needs nobody."""
+
+    async def ledger(self, operation):
+        sql = "SELECT count(*) FROM intentlog.ledger WHERE operation = $1"
+        return await self.world.value(sql, operation)
+
+    async def nodes(self):
+        return [
+            row[0] for row in await self.world.sql("SELECT type FROM intentlog.nodes ORDER BY 1")
+        ]
+
+
+class Open(Operation):
+    async def arrange(self):
+        await self.world.enqueue(*(intent(uuid4(), "open", key="k", agent="a") for _ in range(2)))
+
+    async def verify(self):
+        assert await self.world.value("SELECT count(*) FROM intentlog.episodes") == 1
+        assert await self.ledger("EPISODE_CREATE") == 1
+
+
+class Append(Operation):
+    async def arrange(self):
+        self.episode, writer = await self.world.new_episode(), uuid4()
+        await self.world.write((intent(self.episode, "append", key="old"), b"walrus0"))
+        await self.world.enqueue(
+            (intent(self.episode, "append", order=(writer, 0, 0)), b"walrus1"),
+            (intent(self.episode, "append", key="old", order=(writer, 1, 0)), b"walrus0"),
+            (intent(uuid4(), "append"), b"refused"),
+            (intent(self.episode, "append", order=(writer, 2, 0)), b"walrus2"),
+        )
+
+    async def verify(self):
+        assert await self.world.contents(self.episode) == [b"walrus0", b"walrus1", b"walrus2"]
+        stored = await self.world.everything_in_s3()
+        assert (stored.count(b"walrus"), stored.count(b"refused")) == (3, 0)
+        assert await self.world.find("walrus2") == ["walrus2"]
+
+        told = {}
+        for answer in await self.world.producer.receive():
+            if answer.receipt or answer.problem.code != "resend":
+                told.setdefault(answer.tag, set()).add(answer.receipt or answer.problem)
+        [first], [repeat], [refusal], [last] = (told[tag] for tag in "0123")
+        assert [r.sequence_index for r in (repeat, first, last)] == [0, 1, 2]
+        assert refusal.code == "unknown_episode"
+
+
+class Finish(Operation):
+    async def arrange(self):
+        self.episode = await self.world.new_episode(b"a", b"b")
+        await self.world.enqueue(intent(self.episode, "finish"))
+
+    async def verify(self):
+        assert await self.world.value("SELECT leaf_count FROM intentlog.seals") == 2
+        for operation in ("intentlog:EPISODE_FINISH", "EPISODE_CLOSE", "EPISODE_SEAL"):
+            assert await self.ledger(operation) == 1
+
+
+class Seal(Finish):
+    async def arrange(self):
+        await super().arrange()
+        await Worker(self.world.stores).run_once()
+
+    async def act(self, stores, search):
+        await Sealer(stores).run_once()
+
+
+class Index(Operation):
+    async def arrange(self):
+        await self.world.new_episode(b"walrus")
+
+    async def act(self, stores, search):
+        await Indexer(stores, search).run_once()
+
+    async def verify(self):
+        assert await self.world.find("walrus") == ["walrus"]
+
+
+class Refill(Index):
+    async def arrange(self):
+        await super().arrange()
+        await self.world.index_all()
+        row = await indexing.find(self.world.stores.database)
+        await (await self.world.search()).index.drop(row.collection)
+
+
+class Reindex(Index):
+    async def arrange(self):
+        await super().arrange()
+        await self.world.index_all()
+        self.old = await indexing.find(self.world.stores.database)
+
+    async def act(self, stores, search):
+        await reindex(stores, search, lambda *_: None)
+
+    async def rerun(self):
+        await super().verify()  # Search works wherever the reindex stopped.
+        await self.act(self.world.stores, await self.world.search())
+
+    async def verify(self):
+        await super().verify()
+        assert await (await self.world.search()).index.read_mark(self.old.collection) is None
+
+
+class Resubmit(Operation):
+    async def arrange(self):
+        self.episode = await self.world.new_episode()
+        self.dead = await self.world.dead_letter(self.episode, b"walrus")
+
+    async def act(self, stores, search):
+        for letter in await intents.find_dead_letters(stores, self.dead):
+            await intents.resubmit(stores, letter)
+
+    async def rerun(self):
+        with suppress(NotFound):
+            await self.act(self.world.stores, None)
+
+    async def verify(self):
+        assert await self.world.contents(self.episode) == [b"walrus"]
+        assert (await self.world.everything_in_s3()).count(b"walrus") == 1
+
+
+class EveryOtherWrite(Operation):
+    """The steps know nothing of operations, so these share one batch."""
+
+    async def arrange(self):
+        world = self.world
+        self.episode, other = await world.new_episode(b"a"), await world.new_episode()
+        ended = await world.new_episode()
+        await world.write(intent(ended, "finish"))
+        await Sealer(world.stores).run_once()
+        talk = json.dumps({"prompt": "?", "exchanges": [{"speaker": "b", "text": "!"}]}).encode()
+        await world.enqueue(
+            (intent(self.episode, "append", retention="EPHEMERAL", expected_tip=0), b"aside"),
+            (intent(self.episode, "signal"), b"heard"),
+            (intent(self.episode, "context", type="external"), b"given"),
+            (intent(self.episode, "context", type="external", retain=False), b"unkept"),
+            (
+                intent(self.episode, "consult", consulted_agent="b", consulted_episode_id=other),
+                talk,
+            ),
+            intent(self.episode, "crystallize"),
+            (intent(ended, "codicil"), b"by the way"),
+            intent(ended, "archive"),
+            intent(uuid4(), "open", agent="a", predecessor_id=ended),
+        )
+
+    async def verify(self):
+        assert await self.nodes() == [
+            *("codicil", "consultation", "context", "context"),
+            *("crystallization", "participation", "signal"),
+        ]
+        assert await self.world.contents(self.episode) == [b"a", b"aside"]
+        assert (await self.ledger("EPISODE_ARCHIVE"), await self.ledger("EPISODE_CREATE")) == (1, 4)
+        assert b"unkept" not in await self.world.everything_in_s3()
+
+
+class Attach(Operation):
+    async def arrange(self):
+        self.episode = await self.world.new_episode()
+
+    async def act(self, stores, search):
+        async def chunks():
+            yield b"walrus"
+
+        op = AttachOperation(node_id=uuid4(), content_hash=b"", size=0, part_count=0)
+        await upload(stores, 1, "tester", Intent(1, self.episode, op, key="file"), chunks())
+
+    async def rerun(self):
+        await self.act(self.world.stores, None)
+
+    async def verify(self):
+        assert await self.nodes() == ["attachment"]
+        assert (await self.world.everything_in_s3()).count(b"walrus") == 1
+        assert (await verify_episode(self.world.stores, self.episode)).ok
+
+
+class SealWithContext(Seal):
+    """One entry was erased before it had a hash, and one write failed."""
+
+    async def arrange(self):
+        world = self.world
+        self.episode = await world.new_episode(b"a", b"b")
+        given, _ = await world.write(
+            (intent(self.episode, "context", type="external"), b"given"),
+            (intent(self.episode, "context", type="external", resolves=uuid4()), b"refused"),
+        )
+        erase = intent(self.episode, "erase", node_id=given.node_id, **WHY)
+        await world.write(erase, intent(self.episode, "finish"))
+
+    async def verify(self):
+        await super().verify()
+        assert await self.nodes() == ["context", "context", "erasure", "tombstone"]
+        assert await self.world.value("SELECT context_entry_count FROM intentlog.seals") == 2
+
+
+class Erase(Operation):
+    async def arrange(self):
+        self.episode = await self.world.new_episode(b"secret", b"neighbour")
+        await self.world.index_all()
+        node_id = await self.world.value(
+            "SELECT node_id FROM intentlog.segments WHERE sequence_index = 0"
+        )
+        await self.world.enqueue(intent(self.episode, "erase", node_id=node_id, **WHY))
+
+    async def verify(self):
+        assert await self.world.contents(self.episode) == [None, b"neighbour"]
+        assert await self.nodes() == ["erasure", "tombstone"]
+        assert b"secret" not in await self.world.everything_in_s3()
+
+
+class RemoveErased(Operation):
+    """The sweep that follows the erasure of a whole episode. Before it ends, nothing says done."""
+
+    async def arrange(self):
+        self.episode = await self.world.new_episode(b"secret")
+        await self.world.index_all()
+        await self.world.write(intent(self.episode, "erase", **WHY))
+
+    async def act(self, stores, search):
+        await sweep(stores, open_search=lambda: nullcontext(search))
+
+    async def interrupted(self):
+        if await self.world.value("SELECT completed_at FROM intentlog.erasures"):
+            assert b"secret" not in await self.world.everything_in_s3()
+
+    async def verify(self):
+        assert await self.nodes() == ["erasure", "tombstone"]
+        assert b"secret" not in await self.world.everything_in_s3()
+
+
+class Age(Operation):
+    async def arrange(self):
+        await self.world.new_episode(b"secret")
+        await self.world.sql("UPDATE intentlog.episodes SET created_at = '2000-01-01'")
+
+    async def act(self, stores, search):
+        await finish_idle(stores, Report(), seconds=1e-6)
+        await erase_expired(stores, Report(), days=1)
+
+    async def rerun(self):
+        await self.act(self.world.stores, None)
+
+    async def verify(self):
+        assert await self.ledger("intentlog:EPISODE_FINISH") == 1
+        assert await self.nodes() == ["erasure", "tombstone"]
+        assert b"secret" not in await self.world.everything_in_s3()
+
+
+OPERATIONS = [
+    *(Open, Append, EveryOtherWrite, Attach, Finish, Seal, SealWithContext),
+    *(Erase, RemoveErased, Age, Index, Refill, Reindex, Resubmit),
+]

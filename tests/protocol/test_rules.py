@@ -1,0 +1,164 @@
+"""What each operation refuses, and under which rule."""
+
+import json
+from uuid import uuid4
+
+import pytest
+from msgspec.structs import replace
+
+from intentlog import verify_proof
+from intentlog.protocol import roots
+from intentlog.protocol.lifecycle import Status
+from intentlog.protocol.operations import (
+    AddCodicil,
+    AddContext,
+    AddSignal,
+    Append,
+    Archive,
+    Close,
+    Consult,
+    Crystallize,
+    Erase,
+    Finish,
+    FinishIdle,
+    Open,
+    SealEpisode,
+)
+from intentlog.protocol.operations.append import Reference
+from intentlog.protocol.rows import OutcomeRow, SaltRow
+from intentlog.protocol.wire import Receipt
+from tests.fuzz.targets import valid_proof
+from tests.protocol.ledger import Ledger
+
+ABSENT = uuid4()
+
+
+def talk(prompt="why?", exchanges=1):
+    said = [{"speaker": "b", "text": "because"}] * exchanges
+    return json.dumps({"prompt": prompt, "exchanges": said}).encode()
+
+
+@pytest.mark.parametrize("status", Status)
+def test_rp_004_a_fixed_record_refuses_content(status):
+    fixed = status in ("CLOSING_PENDING_SEAL", "CLOSED", "SEALED", "ARCHIVED")
+    for op, content in (
+        (Append(), b"x"),
+        (AddSignal(), b"x"),
+        (AddContext(type="external"), b"x"),
+        (Consult(consulted_agent="b"), talk()),
+        (Crystallize(), b""),
+    ):
+        ledger = Ledger()
+        ledger.do(Append())
+        ledger.known.episodes[ledger.id] = replace(ledger.episode, status=status)
+        result = ledger.do(op, content)
+        assert getattr(result, "rule", None) == ("G-1" if fixed else None)
+
+
+@pytest.mark.parametrize(
+    ("op", "content", "code", "rule"),
+    [
+        (Append(expected_tip=0), b"", "stale_tip", "§7.1"),
+        (Append(references=(Reference("CITES", ABSENT, ABSENT),)), b"", "unknown_episode", "§4.4"),
+        (AddSignal(signal_class="causal"), b"", "rule_violation", "G-7"),
+        (AddSignal(triggered=(ABSENT,)), b"", "unknown_node", "G-7"),
+        (Consult(consulted_agent="b"), talk(prompt=""), "rule_violation", "G-8"),
+        (
+            Consult(consulted_agent="b", resolution="deferred"),
+            talk("?", 0),
+            "rule_violation",
+            "G-9",
+        ),
+        (Consult(consulted_agent="b"), b'{"SECRET": 1}', "rule_violation", "§12.4.1"),
+        (AddContext(type="external", captured=False), b"x", "rule_violation", "§4.8.5"),
+        (AddContext(type="external", resolves=ABSENT), b"x", "unknown_node", "§4.8.5"),
+        (AddContext(type="attachment", attachment_id=ABSENT), b"x", "unknown_node", "§4.8.1"),
+        (Crystallize(), b"", "rule_violation", "§5.4"),
+        (AddCodicil(), b"x", "wrong_status", "§4.4.1"),
+        (Archive(), b"", "wrong_status", "§4.4.1"),
+        (Erase("a", "r", ABSENT), b"", "unknown_node", "G-43"),
+        (Open("again"), b"", "episode_exists", "§4.1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_its_rule_and_changes_nothing(op, content, code, rule):
+    ledger = Ledger()
+    before = ledger.episode
+    problem = ledger.do(op, content)
+    assert (problem.code, problem.rule, ledger.episode) == (code, rule, before)
+    assert [type(row) for row in ledger.verdict.rows] == [OutcomeRow]
+    assert "SECRET" not in problem.message
+
+
+def test_cm_005_only_a_declared_gap_of_the_same_episode_can_be_resolved():
+    ledger = Ledger()
+    gap = ledger.do(AddContext(type="retrieval", captured=False))
+    fill = ledger.do(AddContext(type="retrieval", resolves=gap.node_id), b"found")
+    assert isinstance(fill, Receipt)
+    other = ledger.do(Open("other"), episode=uuid4()).episode_id
+    for target, episode in ((fill, None), (gap, other)):
+        op = AddContext(type="retrieval", resolves=target.node_id)
+        assert ledger.do(op, b"x", episode=episode).rule == "§4.8.5"
+
+
+def test_cm_009_guessable_personal_data_is_never_committed_plain():
+    ledger, birthday = Ledger(), b"1979-03-14"
+    refused = ledger.do(AddContext(type="retrieval", personal=True, salted=False), birthday)
+    assert refused.rule == "G-42"
+    assert [outcome.fingerprint for outcome in ledger.new(OutcomeRow)] == [None]
+    by_default = [ledger.do(AddContext(type="retrieval"), birthday) for _ in range(2)]
+    assert len({r.content_hash for r in by_default}) == len(ledger.all(SaltRow)) == 2
+    plain = ledger.do(AddContext(type="retrieval", salted=False), birthday)
+    assert plain.content_hash.startswith("4ae9d00037107b8d")
+
+
+def test_g41_001_a_seal_needs_a_posture_and_finished_entries():
+    ledger = Ledger()
+    assert roots.posture(ledger.episode) == "none"
+    for op in (Append(), AddContext(type="external"), Finish(), Close()):
+        ledger.do(op)
+    assert roots.posture(ledger.episode) == "declared_only"
+    parts = roots.components(ledger.episode.spine_root, "declared_only")
+    assert ledger.do(SealEpisode(parts, ledger.episode.audit_head)).rule == "G-41"
+    assert Ledger(capture_posture="none").do(AddContext(type="external")).rule == "G-41"
+
+    document = valid_proof()
+    assert verify_proof(document).ok
+    document["seal"]["capture_posture"] = None
+    assert "capture_posture" in verify_proof(document).failures[0]
+
+
+def test_an_ephemeral_segment_takes_an_index_and_leaves_the_root_alone():
+    ledger = Ledger()
+    ledger.do(Append())
+    root = ledger.episode.spine_root
+    assert ledger.do(Append(retention="EPHEMERAL", expected_tip=0)).sequence_index == 1
+    assert (ledger.episode.spine_root, ledger.episode.leaf_count) == (root, 1)
+
+
+def test_a_reference_reaches_no_other_workspace():
+    ledger = Ledger()
+    theirs = ledger.do(Open("stranger"), episode=uuid4(), workspace=2).episode_id
+    secret = ledger.do(Append(), episode=theirs, workspace=2)
+    for op in (
+        Append(references=(Reference("CITES", theirs, secret.node_id),)),
+        Consult(consulted_agent="b", consulted_episode_id=theirs),
+    ):
+        assert ledger.do(op, talk()).code == "unknown_episode"
+    assert ledger.do(Open("a", predecessor_id=theirs), episode=uuid4()).code == "unknown_episode"
+
+
+def test_an_episode_that_was_written_to_meanwhile_is_not_finished_as_idle():
+    ledger = Ledger()
+    seen = ledger.episode.updated_at
+    ledger.known = ledger.known._replace(now=seen.replace(year=2027))
+    ledger.do(Append())
+    assert ledger.do(FinishIdle(seen)).code == "wrong_status"
+
+
+def test_two_erasures_of_one_node_in_one_batch_are_one():
+    ledger = Ledger()
+    node_id = ledger.do(Append(), b"x").node_id
+    ledger.commit(*(ledger.make(Erase("a", request, node_id)) for request in "12"))
+    first, second = ledger.verdict.results
+    assert (second.node_id, ledger.episode.node_count) == (first.node_id, 1)

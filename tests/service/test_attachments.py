@@ -1,0 +1,108 @@
+"""Attachments, streamed in and out."""
+
+import asyncio
+import io
+import random
+from hashlib import sha3_256
+
+import httpx
+import pytest
+
+from intentlog import CorruptData, EpisodeFinished, InvalidRequest, KeyConflict, TooLarge
+from intentlog.protocol.limits import ATTACHMENT_BYTES_MAX, PART_BYTES
+from tests.support.records import listed
+from tests.support.world import eventually
+
+DATA = random.Random(1).randbytes(2 * PART_BYTES + 5)
+
+
+@pytest.fixture
+async def episode(service):
+    async with service.client() as log:
+        yield await log.open_episode(agent="a")
+
+
+async def read(episode, node):
+    return b"".join(await listed(episode.read_attachment(node)))
+
+
+async def stored_bytes(world):
+    return len(await world.everything_in_s3())
+
+
+async def test_a_file_of_several_parts_comes_back_exactly_and_once(service, episode, tmp_path):
+    (path := tmp_path / "data.bin").write_bytes(DATA)
+    said = {"key": "k", "source": "données 🙂.bin", "media_type": "text/html", "metadata": {"n": 1}}
+    receipt = await episode.attach(path, **said)
+    assert receipt.content_hash == sha3_256(DATA).hexdigest()
+    assert await read(episode, receipt) == DATA
+    node = await episode.node(receipt)
+    assert (node.payload["size"], node.source) == (len(DATA), said["source"])
+
+    assert await episode.attach(io.BytesIO(DATA), **said) == receipt
+    with pytest.raises(KeyConflict):
+        await episode.attach(DATA[:-1], **said)
+    assert await stored_bytes(service) < len(DATA) + 10_000
+    assert await read(episode, await episode.attach(b"")) == b""
+
+
+async def test_a_browser_would_not_run_it_and_curl_can_attach(service, episode):
+    bearer = {"authorization": f"Bearer {service.env['INTENTLOG_TOKEN']}"}
+    url = f"{service.env['INTENTLOG_URL']}/v1/episodes/{episode.id}/attachments"
+    async with httpx.AsyncClient(headers=bearer) as http:
+        html = {"intentlog-upload": '{"media_type": "text/html"}'}
+        node_id = (await http.post(url, content=b"<script>", headers=html)).json()["node_id"]
+        response = await http.get(f"{url}/{node_id}")
+        assert (await http.post(url, headers={"intentlog-upload": "{"})).status_code == 400
+    assert response.content == b"<script>"
+    assert response.headers["content-type"] == "application/octet-stream"
+
+
+@pytest.mark.parametrize("how", ["the source fails", "the episode is finished"])
+async def test_an_upload_that_breaks_off_leaves_nothing(service, episode, how):
+    async def chunks():
+        yield DATA[: PART_BYTES + 1]
+        await eventually(lambda: service.value("SELECT count(*) FROM intentlog.parts"))
+        if how == "the source fails":
+            raise OSError("the disk went away")
+        await episode.finish()
+        yield b"more"
+
+    with pytest.raises(InvalidRequest if how == "the source fails" else EpisodeFinished):
+        await episode.attach(chunks())
+
+    async def gone():
+        live = await service.value("SELECT count(*) FROM intentlog.parts")
+        return not live and max(await service.object_sizes()) < 10_000
+
+    await eventually(gone)
+    assert await listed(episode.nodes()) == []
+
+
+async def test_what_is_too_large_is_refused_before_it_is_read(service, episode, tmp_path):
+    with (path := tmp_path / "sparse").open("wb") as file:
+        file.truncate(ATTACHMENT_BYTES_MAX + 1)
+    with pytest.raises(TooLarge):
+        await episode.attach(path)
+    for wrong in ("a name, or text?", tmp_path / "absent", io.StringIO("text")):
+        with pytest.raises(InvalidRequest):
+            await episode.attach(wrong)
+
+    reader, writer = await asyncio.open_connection(*service.env["INTENTLOG_URL"][7:].split(":"))
+    writer.write(
+        f"POST /v1/episodes/{episode.id}/attachments HTTP/1.1\r\nhost: x\r\n"
+        f"authorization: Bearer {service.env['INTENTLOG_TOKEN']}\r\n"
+        f"content-length: {ATTACHMENT_BYTES_MAX + 1}\r\n\r\n".encode()
+    )
+    assert b" 413 " in await reader.readline()
+    writer.close()
+
+
+async def test_a_damaged_part_is_never_passed_off_as_the_file(service, episode):
+    receipt = await episode.attach(b"the contract says 100")
+    for key in await service.keys():
+        data = await service.stores.bucket.get(key)
+        await service.stores.bucket.put(key, data.replace(b"says 100", b"says 900"))
+    with pytest.raises(CorruptData):
+        await read(episode, receipt)
+    assert "test 1" in (await episode.verify()).failures[0]

@@ -1,0 +1,169 @@
+"""Inclusion proofs, the five-test gate on tampered stores, and what Postgres refuses to do."""
+
+import copy
+import json
+from datetime import timedelta
+
+import asyncpg
+import pytest
+from astp.protocol import merkle as reference
+from blake3 import blake3
+
+from intentlog import NotFound, verify_proof
+from intentlog.recovery.verify import verify_episode
+from intentlog.stores import pack
+from intentlog.stores.postgres import tables, trails
+from tests.support.records import WHY, assert_provable, full_episode, sealed
+
+
+@pytest.fixture
+async def made(service):
+    async with service.client() as log:
+        made = await full_episode(log)
+        await sealed(made.episode)
+        yield made
+
+
+def altered(document, path=()):
+    """Yield the document once for each of its values, with that value changed."""
+    part = document
+    for step in path:
+        part = part[step]
+    if isinstance(part, dict | list):
+        for step in part if isinstance(part, dict) else range(len(part)):
+            yield from altered(document, (*path, step))
+    elif part is not None:
+        changed = parent = copy.deepcopy(document)
+        for step in path[:-1]:
+            parent = parent[step]
+        if isinstance(part, str):
+            parent[path[-1]] = part[0] + ("1" if part[1] != "1" else "2") + part[2:]
+        else:
+            parent[path[-1]] = not part if isinstance(part, bool) else part + 1
+        yield path, changed
+
+
+async def test_an_inclusion_proof_shows_one_member_and_binds_all_of_it(made):
+    episode, full = made.episode, await made.episode.proof()
+    for node in (made.first, made.second, made.third, made.salted, made.gap, made.fill):
+        document = await episode.inclusion_proof(node)
+        report = verify_proof(document)
+        assert (report.failures, report.profile) == ([], "inclusion")
+        assert report.episode_root_hash == full["seal"]["episode_root_hash"]
+        assert str(made.unkept.node_id) not in json.dumps(document)
+        if "segment" in document:
+            assert reference.verify_inclusion_proof_v2(
+                reference.InclusionProofV2(**document["proof"])
+            )
+        other_count = "context_entry_count" if "segment" in document else "leaf_count"
+        loose = ("protocol_version", "closed_at", "sealed_at", "resolves", other_count)
+        loose += ("capture_posture",) * ("segment" in document)
+        for path, changed in altered(document):
+            assert path[-1] in loose or not verify_proof(changed).ok, path
+    for node in (made.aside, made.signal):
+        with pytest.raises(NotFound, match="leaves"):
+            await episode.inclusion_proof(node)
+
+
+async def test_an_attested_proof_is_never_called_verified(made, processes, tmp_path):
+    (tmp_path / "p.json").write_text(json.dumps(await made.episode.proof("attested")))
+    done = await processes.run("verify", "p.json")
+    assert (done.code, "VERIFIED" in done.out, "only attested" in done.out) == (0, False, True)
+
+
+COPY_A_SEGMENT = """
+    CREATE TEMP TABLE forged ON COMMIT DROP AS SELECT * FROM segments WHERE sequence_index = 0;
+    UPDATE forged SET sequence_index = 4, node_id = gen_random_uuid();
+    INSERT INTO segments SELECT * FROM forged
+"""
+SWAP_TWO = """
+    UPDATE segments SET sequence_index = -1 WHERE sequence_index = 0;
+    UPDATE segments SET sequence_index = 0 WHERE sequence_index = 2;
+    UPDATE segments SET sequence_index = 2 WHERE sequence_index = -1
+"""
+TAMPERINGS = [
+    ("test 1", "UPDATE segments SET content_hash = sha256('x') WHERE sequence_index = 2"),
+    ("test 1", "UPDATE segments SET agent = 'someone else' WHERE sequence_index = 0"),
+    ("test 1", "UPDATE segments SET ephemeral = true WHERE sequence_index = 2"),
+    ("test 1", "UPDATE nodes SET payload = replace(payload, 'causal', 'ephemeral')"),
+    ("test 1", "UPDATE salts SET salt = sha256(salt)"),
+    ("test 1", "DELETE FROM parts"),
+    ("test 2", SWAP_TWO),
+    ("test 2", "UPDATE segments SET sequence_index = 9 WHERE sequence_index = 3"),
+    ("test 3", "DELETE FROM segments WHERE sequence_index = 1"),
+    ("test 3", "DELETE FROM nodes WHERE type = 'consultation'"),
+    ("test 3", COPY_A_SEGMENT),
+    ("test 4", "UPDATE audit_records SET session_id = 'another' WHERE delta_sequence = 3"),
+    ("test 4", "DELETE FROM audit_records WHERE delta_sequence = 3"),
+    ("test 5", "UPDATE segments SET created_at = '2020-01-01' WHERE sequence_index = 2"),
+    ("test 5", "UPDATE audit_records SET wall_clock_time = '2020-01-01' WHERE delta_sequence = 3"),
+    ("the roots", "UPDATE bindings SET provided_before_sequence_index = 0"),
+    ("the roots", "UPDATE episodes SET capture_posture = 'all_external'"),
+    ("NO_CRYSTAL", "DELETE FROM seals"),
+]
+TABLES = ["episodes", "segments", "nodes", "parts", "salts", "bindings", "audit_records", "seals"]
+
+
+async def test_the_gate_names_the_test_that_each_tampering_fails(service, made):
+    await service.tamper(";".join(f"CREATE TABLE kept_{t} AS TABLE {t}" for t in TABLES))
+    for test, tampering in TAMPERINGS:
+        await service.tamper(tampering)
+        report = await made.episode.verify()
+        assert not report.ok, tampering
+        assert test in report.failures[0], (tampering, report.failures)
+        await service.tamper(
+            ";".join(f"DELETE FROM {t}; INSERT INTO {t} TABLE kept_{t}" for t in TABLES)
+        )
+    assert len((await made.episode.verify()).recomputed) == 5 + 6
+
+
+async def test_a_backdated_record_is_caught_though_the_chain_was_hashed_again(world):
+    episode_id = await world.new_episode(b"a", b"b")
+    *_, last = await trails.audit_page(world.stores.database, episode_id, 0, 9)
+    forged = last._replace(wall_clock_time=last.wall_clock_time - timedelta(days=1)).hashed()
+    await world.tamper("DELETE FROM audit_records WHERE delta_sequence = 3")
+    async with world.stores.database.transaction() as tx:
+        await tables.insert(tx, type(forged), [forged])
+    await world.sql("UPDATE intentlog.episodes SET audit_head = $1", forged.record_hash)
+    [failure] = (await verify_episode(world.stores, episode_id)).failures
+    assert failure.startswith("test 5")
+
+
+async def test_content_that_was_changed_in_s3_fails_even_with_a_good_checksum(
+    service, made, processes
+):
+    await made.episode.erase(made.first, **WHY)
+    command = ("verify", "--episode", made.episode.id)
+    done = await processes.run(*command, env=service.env)
+    assert (done.code, "erased       1 of its nodes, as witnessed" in done.out) == (0, True)
+
+    key = await service.value(
+        "SELECT key FROM intentlog.objects WHERE state = 'live' AND batch_id = $1",
+        made.second.batch_id,
+    )
+    data = (await service.stores.bucket.get(key)).replace(b"plain second", b"plain SECOND")
+    [(start, _)] = pack.spans(made.second.batch_id, data)
+    await service.stores.bucket.put(key, data[:-32] + blake3(data[start:-32]).digest())
+    done = await processes.run(*command, env=service.env)
+    assert (done.code, "test 1, content: the content of segment 2" in done.out) == (1, True)
+
+
+async def test_postgres_refuses_to_change_a_hashed_field_or_to_delete_a_node(service, made):
+    for statement in (
+        *(f"DELETE FROM intentlog.{table}" for table in set(TABLES) - {"parts", "salts"}),
+        *(f"TRUNCATE intentlog.{table}" for table in ("segments", "nodes", "audit_records")),
+        "UPDATE intentlog.segments SET content_hash = sha256('x')",
+        "UPDATE intentlog.segments SET sequence_index = sequence_index + 100",
+        "UPDATE intentlog.segments SET episode_id = gen_random_uuid()",  # G-2
+        "UPDATE intentlog.segments SET metadata = '{}'",
+        "UPDATE intentlog.nodes SET payload = '{}'",
+        "UPDATE intentlog.salts SET salt = ''",
+        "UPDATE intentlog.bindings SET entry_hash = ''",
+        "UPDATE intentlog.audit_records SET agent_id = ''",
+        "UPDATE intentlog.seals SET spine_root = ''",
+        "UPDATE intentlog.episodes SET capture_posture = 'all_external'",
+        "UPDATE intentlog.episodes SET sealed_at = now()",
+    ):
+        with pytest.raises(asyncpg.IntegrityConstraintViolationError, match="immutable"):
+            await service.sql(statement)
+    await assert_provable(made.episode)
