@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
 
-.PHONY: demo dev test lint chaos
+.PHONY: demo dev test lint chaos matrix
 
 demo: $(VENV)/.server  ## A guided run on a throwaway stack. FILE=chat.json records your own.
 	@$(BIN)/intentlog demo $(if $(FILE),"$(FILE)")
@@ -11,7 +11,10 @@ dev: $(VENV)/.server  ## A lasting local stack, with its data in .intentlog/
 	@$(BIN)/intentlog dev
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 3 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+matrix: $(VENV)/.dev  ## The crash matrix, with the cases that `test` leaves out as equivalent
+	INTENTLOG_TEST_MATRIX=full $(MAKE) test ARGS=tests/faults/test_crash_matrix.py
 
 chaos: $(VENV)/.dev  ## Random faults against real processes: make chaos SECONDS=1800 SEED=7
 	$(BIN)/python -m tests.chaos --seconds $(or $(SECONDS),300) $(if $(SEED),--seed $(SEED))

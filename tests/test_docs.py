@@ -14,6 +14,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 PRINTS = {
     "README.md": "We should raise prices.\nTrue\n",
+    "record.md": "['Yes, at 6.125%.']\n1\nTrue True\n",
+    "erasure.md": "None True\n",
     "client.md": "99\nb'\\x89PNG'\nepisode_finished G-1\n",
 }
 

@@ -55,7 +55,10 @@ class Api:
         self._where = f"{base.scheme}://{base.netloc.decode()}"
         self._headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
         self._timeout_seconds = timeout_seconds
-        self._http = httpx.AsyncClient(base_url=base, timeout=None, limits=_LIMITS)
+        # Plain HTTP has no certificate to verify, and loading the trusted ones takes a while.
+        self._http = httpx.AsyncClient(
+            base_url=base, timeout=None, limits=_LIMITS, verify=base.scheme == "https"
+        )
 
     async def read(
         self,

@@ -6,6 +6,7 @@ Nothing here is conditional. Servers disagree about conditional PUT, so Postgres
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -36,12 +37,6 @@ class Bucket:
     ) -> AsyncIterator[Self]:
         if not urlsplit(url).netloc:
             raise BadSetup("INTENTLOG_S3_URL must name a bucket: s3://bucket/prefix.")
-        session = aioboto3.Session(
-            aws_access_key_id=aws.get("AWS_ACCESS_KEY_ID"),
-            aws_secret_access_key=aws.get("AWS_SECRET_ACCESS_KEY"),
-            aws_session_token=aws.get("AWS_SESSION_TOKEN"),
-            region_name=aws.get("AWS_REGION") or aws.get("AWS_DEFAULT_REGION"),
-        )
         config = AioConfig(
             retries={"total_max_attempts": 1},  # Our callers retry, and know when that is safe.
             max_pool_connections=_CONNECTIONS,
@@ -52,7 +47,15 @@ class Bucket:
         endpoint = aws.get("AWS_ENDPOINT_URL")
         if endpoint and not endpoint.startswith(("http://", "https://")):
             raise BadSetup("AWS_ENDPOINT_URL must be a URL that starts with https:// or http://.")
-        async with session.client("s3", endpoint_url=endpoint, config=config) as client:
+        async with _session().client(
+            "s3",
+            endpoint_url=endpoint,
+            config=config,
+            aws_access_key_id=aws.get("AWS_ACCESS_KEY_ID"),
+            aws_secret_access_key=aws.get("AWS_SECRET_ACCESS_KEY"),
+            aws_session_token=aws.get("AWS_SESSION_TOKEN"),
+            region_name=aws.get("AWS_REGION") or aws.get("AWS_DEFAULT_REGION"),
+        ) as client:
             yield cls(client, url, timeout_seconds)
 
     async def put(self, key: str, data: bytes) -> None:
@@ -147,6 +150,11 @@ class Bucket:
                 f"S3 failed a call ({verb}) under {self.url}: {cause}. Committed writes are safe. "
                 "Check the bucket, INTENTLOG_S3_URL and the AWS_* settings."
             ) from error
+
+
+@cache
+def _session() -> Any:
+    return aioboto3.Session()  # It keeps the API's description, which is slow to load.
 
 
 def _code(error: ClientError) -> str:

@@ -48,24 +48,25 @@ async def play(world, kind, in_operation, in_recovery):
         raise
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("kind", OPERATIONS, ids=lambda kind: kind.__name__)
-async def test_a_fault_at_each_call(world, kind, fault, record_property):
+async def test_a_fault_at_each_call(world, kind, record_property):
     await play(world, kind, clean := Tracer(), Tracer())
     assert len(clean.calls) >= 7
-    for at in range(len(clean.calls)):
-        await play(world, kind, Tracer(at, fault), Tracer())
-    record_property("cases", len(clean.calls))
+    cases = [(at, fault) for fault in FAULTS for at in clean.points(fault)]
+    for case in cases:
+        await play(world, kind, Tracer(*case), Tracer())
+    record_property("cases", len(cases))
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-async def test_a_fault_at_each_call_of_each_way_to_recover(world, fault, record_property):
+@pytest.mark.timeout(900)
+async def test_a_fault_at_each_call_of_each_way_to_recover(world, record_property):
     """Recovery knows nothing of operations, so one batch with every kind of item covers it."""
     await play(world, Append, clean := Tracer(), Tracer())
     ways = {}
     for at in range(len(clean.calls)):
         await play(world, Append, Tracer(at, "crash after"), recovery := Tracer())
-        ways.setdefault(tuple(recovery.calls), at)
+        ways.setdefault(tuple(recovery.calls), (at, recovery))
     reached = {call for calls in ways for call in calls}
     assert {
         "postgres.abandon",
@@ -75,7 +76,12 @@ async def test_a_fault_at_each_call_of_each_way_to_recover(world, fault, record_
         "s3.delete",
     } <= reached
 
-    for calls, at in ways.items():
-        for second in range(len(calls)):
-            await play(world, Append, Tracer(at, "crash after"), Tracer(second, fault))
-    record_property("cases", sum(map(len, ways)))
+    cases = [
+        (at, (second, fault))
+        for at, recovery in ways.values()
+        for fault in FAULTS
+        for second in recovery.points(fault)
+    ]
+    for at, second in cases:
+        await play(world, Append, Tracer(at, "crash after"), Tracer(*second))
+    record_property("cases", len(cases))

@@ -143,7 +143,7 @@ def proof_with_context():
         "provided_at": NOW.isoformat(),
         "capture_state": "declared_incomplete",
         "provided_before_sequence_index": 1,
-        "verifiability_at_seal": "verifiable",
+        "verifiability_at_seal": None,
         "media_type": "text/plain",
     }
     fill = {"entry_id": str(UUID(int=9)), "resolves": gap["entry_id"], "content_hash": "ab" * 32}

@@ -10,7 +10,7 @@ import pytest
 from intentlog.api.server import make_app
 from intentlog.protocol.limits import CONTENT_BYTES_MAX, REQUEST_BYTES_MAX
 from intentlog.stores.postgres import tokens
-from tests.support.world import intent
+from tests.support.world import eventually, intent
 
 ROUTES = [
     (method.upper(), path)
@@ -37,11 +37,12 @@ async def test_every_route_needs_a_live_token_with_its_scope(service, http):
     revoked = await service.token(scopes=tokens.SCOPES)
     await tokens.revoke(service.stores.database, tokens.id_of(revoked))
     statuses = {"": 401, "Bearer x": 401, f"Bearer {revoked}": 401}
-    statuses[f"Bearer {await service.token(scopes=['erase'])}"] = 403
+    operator, tenant = [await service.token(scopes=s) for s in (["operate"], tokens.SCOPES[:-1])]
     assert len(ROUTES) >= 7
     for method, route in ROUTES:
-        path = route.format(episode_id=uuid4(), intent_id=uuid4())
-        for header, status in statuses.items():
+        path = route.format(episode_id=uuid4(), intent_id=uuid4(), node_id=uuid4())
+        wrong_scope = {f"Bearer {operator if route.startswith('/v1/') else tenant}": 403}
+        for header, status in (statuses | wrong_scope).items():
             response = await http.request(method, path, headers={"authorization": header})
             assert (route, response.status_code) == (route, status)
             assert response.headers["content-type"] == "application/problem+json"
@@ -53,12 +54,17 @@ async def test_another_workspace_sees_and_changes_nothing(service, http):
     _, receipt = await post(
         http, opening, {"intent": intent(episode_id, "append"), "content": b"hi"}
     )
-    paths = [route for _, route in ROUTES if "{episode_id}" in route]
-    paths = [path.format(episode_id=episode_id, intent_id=receipt["intent_id"]) for path in paths]
-    assert {(await http.get(path)).status_code for path in paths} == {200, 409}
+    await post(http, {"intent": intent(episode_id, "finish")})
+    await eventually(lambda: service.value("SELECT count(*) FROM intentlog.seals"))
+    paths = [route for method, route in ROUTES if "{episode_id}" in route and method == "GET"]
+    paths = [path.format(**receipt) for path in paths] + [f"/v1/erasure?episode_id={episode_id}"]
+    ours = [(await http.get(path)).json() for path in paths]
+    assert {body.get("code") for body in ours} == {None, "not_found"}  # A segment is no attachment.
 
     http.headers["authorization"] = f"Bearer {await service.token('other')}"
-    assert {(await http.get(path)).status_code for path in paths} == {404}
+    codes = {path: (await http.get(path)).json()["code"] for path in paths}
+    assert [code for path, code in codes.items() if "/intents/" in path] == ["not_found"]
+    assert {code for path, code in codes.items() if "/intents/" not in path} == {"unknown_episode"}
     assert (await http.get("/v1/episodes")).json()["items"] == []
     assert (await http.post("/v1/search", json={"query": "hi"})).json()["items"] == []
     attempts = [{"intent": intent(episode_id, kind)} for kind in ("append", "finish")]

@@ -31,11 +31,12 @@ _READY_SECONDS = 90
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Servers:
     env: dict[str, str] = field(repr=False)
     local: LocalStack | None = None  # For tests that kill servers. None with containers.
     qdrant_url: str | None = None  # None without containers.
+    database_url: str | None = field(default=None, repr=False)  # That of the last test.
 
 
 @contextmanager

@@ -4,6 +4,8 @@ Nothing here names a step of the product. Any call through these wrappers become
 """
 
 import inspect
+import os
+import re
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -11,6 +13,9 @@ from dataclasses import replace
 from intentlog import Unavailable
 
 FAULTS = ("crash before", "crash after", "reply lost")
+
+_READS = ("get", "exists", "keys", "versions", "backlog", "present", "read_mark", "scroll")
+_WRITES = re.compile("INSERT|UPDATE|DELETE")
 
 
 class Crash(BaseException):
@@ -20,10 +25,26 @@ class Crash(BaseException):
 class Tracer:
     def __init__(self, at=None, fault=None):
         self.calls, self.at, self.fault, self.dead = [], at, fault, False
+        self.reads = set()  # The numbers of the calls that change no store.
 
     @property
     def fired(self):
         return self.at is not None and len(self.calls) > self.at
+
+    def points(self, fault):
+        """Return the calls to break with `fault`. `make matrix` takes them all.
+
+        Otherwise, a crash is left out if it leaves the stores as another does: one before a call
+        is one after the last, and one after a read is one before it. A read that is repeated
+        loses its reply only once.
+        """
+        every = range(len(self.calls))
+        if os.environ.get("INTENTLOG_TEST_MATRIX") == "full":
+            return every
+        if fault == "crash before":
+            return every[:1]
+        firsts = set(map(self.calls.index, self.calls)) if fault == "reply lost" else ()
+        return [at for at in every if at not in self.reads or at in firsts]
 
     def stores(self, stores):
         return replace(
@@ -34,9 +55,11 @@ class Tracer:
         )
 
     @asynccontextmanager
-    async def call(self, name):
+    async def call(self, name, *, only_reads=False):
         if self.dead:
             raise Crash
+        if only_reads:
+            self.reads.add(len(self.calls))
         fault = self.fault if len(self.calls) == self.at else None
         self.calls.append(name)
         if fault != "crash before":
@@ -59,7 +82,10 @@ class Traced:
         name = f"{self._name}.{caller if self._name == 'postgres' else attribute}"
 
         async def call(*args, **options):
-            async with self._tracer.call(name):
+            only_reads = attribute in _READS or (
+                attribute == "fetch" and not _WRITES.search(args[0])
+            )
+            async with self._tracer.call(name, only_reads=only_reads):
                 return await real(*args, **options)
 
         @asynccontextmanager

@@ -37,21 +37,45 @@ def with_path(url, path):
     return urlsplit(url)._replace(path=f"/{path}").geturl()
 
 
+async def empty_database(servers, name):
+    """Empty the last test's database, which is far faster than making one, unless it is odd."""
+    if servers.database_url:
+        connection = await asyncpg.connect(servers.database_url)
+        try:
+            await connection.execute(
+                """
+                SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+                WHERE datname = current_database() AND pid <> pg_backend_pid()
+                  AND backend_type = 'client backend';
+                DROP SCHEMA IF EXISTS intentlog CASCADE
+                """
+            )
+            if await connection.fetchval(
+                "SELECT setting = boot_val FROM pg_settings WHERE name = 'search_path'"
+            ):
+                return servers.database_url
+        finally:
+            await connection.close()
+    admin = await asyncpg.connect(servers.env["INTENTLOG_POSTGRES_URL"])
+    await admin.execute(f"CREATE DATABASE {name}")
+    await admin.close()
+    servers.database_url = with_path(servers.env["INTENTLOG_POSTGRES_URL"], name)
+    return servers.database_url
+
+
 @asynccontextmanager
 async def deployment(servers, number, folder):
     name = f"test_{secrets.token_hex(6)}"
     redis_url = with_path(servers.env["INTENTLOG_REDIS_URL"], 1 + number % 63)
     async with Redis.from_url(redis_url) as redis:
         await redis.flushdb()
-    admin = await asyncpg.connect(servers.env["INTENTLOG_POSTGRES_URL"])
-    await admin.execute(f"CREATE DATABASE {name}")
-    await admin.close()
+    postgres_url = await empty_database(servers, name)
     index = {"INTENTLOG_QDRANT_PATH": str(folder / "index")}
     yield (
         servers.env
         | ({"INTENTLOG_QDRANT_URL": servers.qdrant_url} if servers.qdrant_url else index)
         | {
-            "INTENTLOG_POSTGRES_URL": with_path(servers.env["INTENTLOG_POSTGRES_URL"], name),
+            "INTENTLOG_POSTGRES_URL": postgres_url,
             "INTENTLOG_REDIS_URL": redis_url,
             "INTENTLOG_QUEUE_URL": redis_url,
             "INTENTLOG_S3_URL": f"{servers.env['INTENTLOG_S3_URL']}/{name}",

@@ -23,6 +23,9 @@ TRANSACTION_TIMEOUT_SINCE = 17
 
 _CONNECTIONS = 12
 
+# A plan cached while a table was nearly empty would go on scanning it as it grows.
+_PLANNING = {"enable_seqscan": "off", "jit": "off"}
+
 # Bad data, a broken constraint, a value over a limit: the same statement would fail again.
 _STATEMENT_FAULTS = ("22", "23", "54")
 
@@ -61,9 +64,7 @@ class Database:
             settings: dict[str, object] = {
                 "statement_timeout": limit_ms,
                 "idle_in_transaction_session_timeout": limit_ms // 2,
-                # A plan cached while a table was nearly empty would go on scanning it as it grows.
-                "enable_seqscan": "off",
-                "jit": "off",
+                **_PLANNING,
             }
             if connection.get_server_version().major >= TRANSACTION_TIMEOUT_SINCE:
                 settings["transaction_timeout"] = limit_ms
@@ -126,7 +127,9 @@ async def _connect(*args: Any, **options: Any) -> Any:
     if pooled:
         return connection
     await connection.close()
-    return await asyncpg.connect(*args, **options)
+    return await asyncpg.connect(
+        *args, **options, statement_cache_size=512, server_settings=_PLANNING
+    )
 
 
 def _hang_up(connection: Connection) -> None:

@@ -52,7 +52,7 @@ def _check_roots(episode, segments, seal, findings):
         )
         for row in segments
     ]
-    due = compute_episode_seal_v3(episode["id"], leaves, capture_posture=episode["capture_posture"])
+    due = compute_episode_seal_v3(episode["id"], leaves, capture_posture="none")
     if _in_hex(episode)["spine_root"] != due.spine_root:
         findings.add("bad seal", f"{episode['key']}: astp gets another root for its head")
     if seal and (wrong := [field for field, value in due if _in_hex(seal)[field] != value]):
