@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from intentlog.api.nodes import find_node
 from intentlog.api.requests import Reader, Writer, json_response
 from intentlog.coordinator.uploads import check_size, upload
-from intentlog.protocol.errors import InvalidRequest, Unavailable
+from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.nodes import Attachment, payload_of
 from intentlog.protocol.operations import Attach
 from intentlog.protocol.rows import NO_EPISODE
@@ -43,16 +43,9 @@ async def attach(
         raise malformed(error) from None
     check_size(int(request.headers.get("content-length", 0)))
     await caller.episode(episode_id)
-    try:
-        async with asyncio.timeout(caller.stores.timeout_seconds):
-            await caller.uploads.acquire()
-    except TimeoutError:
-        raise Unavailable("Too many uploads are under way. Nothing was attached.") from None
-    try:
+    async with caller.uploads.slot(caller.workspace_id, caller.stores.timeout_seconds):
         body = _body(request)
         receipt = await upload(caller.stores, caller.workspace_id, caller.token_id, intent, body)
-    finally:
-        caller.uploads.release()
     return json_response(receipt)
 
 

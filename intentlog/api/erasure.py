@@ -13,7 +13,7 @@ from intentlog.protocol.operations import Erase
 from intentlog.protocol.operations.erase import check_erasable
 from intentlog.protocol.rows import NodeKey
 from intentlog.protocol.views import Page, WorkspaceErasure
-from intentlog.stores.postgres import dead_letters, erasures, nodes, reads
+from intentlog.stores.postgres import erasing, erasures, nodes, reads
 
 router = APIRouter(prefix="/v1/erasure")
 
@@ -51,6 +51,5 @@ async def erase_workspace(caller: Eraser, request: Request) -> Response:
             raise IntentlogError.from_problem(result)
     if len(page) == PAGE_ITEMS_MAX:
         return json_response(Page(results, str(page[-1].episode_id)))
-    for letter in await dead_letters.of_no_episode(database, workspace_id):
-        await dead_letters.discard(database, letter)
+    await erasing.erase_homeless_letters(database, workspace_id)
     return json_response(Page(results, None))

@@ -1,6 +1,7 @@
 """The routes that read an episode's other nodes, and the trails of what was done to it."""
 
 from collections.abc import Sequence
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -8,7 +9,8 @@ from fastapi import APIRouter, Response
 
 from intentlog.api.requests import Caller, Index, Limit, Reader, json_response
 from intentlog.protocol.errors import InvalidRequest, NotFound
-from intentlog.protocol.nodes import NODE_TYPES, Context, node_hash
+from intentlog.protocol.nodes import NODE_TYPES, Consultation, Context, node_hash
+from intentlog.protocol.operations.consult import Transcript, exchange_chain
 from intentlog.protocol.rows import NodeRow
 from intentlog.protocol.views import AuditEntry, Binding, Node, Page
 from intentlog.stores.bundle import Stores
@@ -108,7 +110,7 @@ async def _views(stores: Stores, rows: Sequence[NodeRow]) -> list[Node]:
                 position=row.position,
                 segment_count=row.segment_count,
                 subject_id=row.subject_id,
-                payload=msgspec.json.decode(row.payload),
+                payload=_payload(row, None if erased else content),
                 source=None if erased else row.source,
                 content_hash=row.content_hash.hex() if row.content_hash else None,
                 node_hash=node_hash(row).hex(),
@@ -117,3 +119,12 @@ async def _views(stores: Stores, rows: Sequence[NodeRow]) -> list[Node]:
             )
         )
     return views
+
+
+def _payload(row: NodeRow, content: bytes | None) -> dict[str, Any]:
+    payload: dict[str, Any] = msgspec.json.decode(row.payload)
+    if row.type == Consultation.node_type and content is not None:
+        agents = (row.agent, payload["consulted_agent"])
+        transcript = msgspec.json.decode(content, type=Transcript)
+        payload["exchanges"] = list(exchange_chain(payload["initiation_hash"], *agents, transcript))
+    return payload

@@ -1,6 +1,5 @@
 """What every route does first and last: check the token, read the body, write JSON."""
 
-import asyncio
 from typing import Annotated, Any, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -12,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from intentlog.api.relay import Relay
 from intentlog.api.retrieval_log import RetrievalLog
 from intentlog.coordinator.search import Search
+from intentlog.coordinator.uploads import Slots
 from intentlog.protocol.errors import InvalidRequest, TooLarge
 from intentlog.protocol.limits import PAGE_ITEMS_MAX
 from intentlog.protocol.views import EpisodeInfo
@@ -30,7 +30,7 @@ class Backend(NamedTuple):
     search: Search
     relay: Relay
     retrievals: RetrievalLog
-    uploads: asyncio.Semaphore
+    uploads: Slots
 
 
 class Caller(NamedTuple):
@@ -41,7 +41,7 @@ class Caller(NamedTuple):
     search: Search
     relay: Relay
     retrievals: RetrievalLog
-    uploads: asyncio.Semaphore
+    uploads: Slots
 
     async def episode(self, episode_id: UUID) -> EpisodeInfo:
         """Every route about an episode starts here, since this is what checks its workspace."""

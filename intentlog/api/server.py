@@ -16,11 +16,11 @@ from intentlog.api.retrieval_log import RetrievalLog
 from intentlog.client.queue import QueueTransport
 from intentlog.coordinator.patience import keep_at
 from intentlog.coordinator.search import Search
+from intentlog.coordinator.uploads import Slots
 from intentlog.settings import Settings
 from intentlog.stores.bundle import Stores
 
 _CONNECTIONS_MAX = 2048
-_UPLOADS_MAX = 4  # Each holds a few copies of one part.
 _LAST_ANSWERS_SECONDS = 1
 
 
@@ -45,7 +45,7 @@ async def serve_api(
     queue = QueueTransport(settings.redis_url, settings.store_timeout_seconds)
     relay, retrievals = Relay(queue), RetrievalLog(stores.database)
     config = uvicorn.Config(
-        make_app(Backend(stores, search, relay, retrievals, asyncio.Semaphore(_UPLOADS_MAX))),
+        make_app(Backend(stores, search, relay, retrievals, Slots())),
         log_config=None,
         access_log=False,
         server_header=False,

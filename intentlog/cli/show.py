@@ -140,8 +140,7 @@ def _print_node(node: Node) -> None:
     say(f"\n{node.type}  {one_line(node.agent, 60)}  {node.node_id}", "bold magenta")
     bound = msgspec.structs.asdict(node.binding) if node.binding else {}
     facts = {"of": node.subject_id, "source": node.source, **node.payload, **bound}
-    if "exchanges" in node.payload:
-        facts["exchanges"] = len(node.payload["exchanges"])
+    facts.pop("exchanges", None)  # The content shows them.
     for name, value in facts.items():
         if value not in (None, []):
             text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,6 +1,6 @@
 """One episode, as a client writes to it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
@@ -15,7 +15,14 @@ from intentlog.client.reading import EpisodeReader
 from intentlog.client.session import polls
 from intentlog.protocol import operations as op
 from intentlog.protocol.context import EntryType, Posture
-from intentlog.protocol.errors import CorruptData, IntentlogError, InvalidRequest, NotSealed
+from intentlog.protocol.errors import (
+    CorruptData,
+    IntentlogError,
+    InvalidRequest,
+    KeyConflict,
+    NotSealed,
+    QueueFull,
+)
 from intentlog.protocol.lifecycle import ENDED, Status
 from intentlog.protocol.nodes import ConsultationType, Placement, Resolution, SignalClass
 from intentlog.protocol.operations.append import Reference, Retention, SegmentType
@@ -122,12 +129,13 @@ class Episode(EpisodeReader):
                 resolves=node_id_of(resolves) if resolves else None,
                 **options,
             )
-        except InvalidRequest as error:
-            # The service declares a gap for any write that it stored. It never saw this one.
+        except (InvalidRequest, KeyConflict, QueueFull) as error:
+            # The service declares a gap for any write that it stored. It did not store this one.
             for agent in (options.get("agent"), None):
+                gap = partial(op.AddContext, type=type, captured=False, agent=agent)
                 with suppress(IntentlogError):
-                    gap = await self.declare_incomplete(type=type, agent=agent)
-                    error.add_note(f"The gap is declared, as the context entry {gap.node_id}.")
+                    await self._session.outbox.submit(self.id, gap, b"", None, None, urgent=True)
+                    error.add_note("A declared-incomplete entry was submitted in its place.")
                     break
             raise
 
@@ -157,7 +165,7 @@ class Episode(EpisodeReader):
     async def add_consultation(
         self,
         prompt: str,
-        exchanges: Iterable[tuple[str, str]],
+        exchanges: Iterable[tuple[str, str] | Mapping[str, str]],
         *,
         consulted_agent: str,
         consulted_episode: "Episode | UUID | str | None" = None,
@@ -170,7 +178,7 @@ class Episode(EpisodeReader):
             consulted_episode.id if isinstance(consulted_episode, Episode) else consulted_episode
         )
         try:
-            content = msgspec.json.encode(Transcript(prompt, [Said(*pair) for pair in exchanges]))
+            content = msgspec.json.encode(Transcript(prompt, list(map(_said, exchanges))))
             msgspec.json.decode(content, type=Transcript)
         except UnicodeError:
             raise malformed("a string in it is not valid Unicode") from None
@@ -288,6 +296,14 @@ class Episode(EpisodeReader):
 def check_wait(wait: str) -> None:
     if wait not in ("committed", "complete"):
         raise InvalidRequest('`wait` is "committed" or "complete". Nothing was written.')
+
+
+def _said(exchange: tuple[str, str] | Mapping[str, str]) -> Said:
+    if isinstance(exchange, Mapping):
+        return Said(**exchange)
+    if isinstance(exchange, str):
+        raise TypeError("an exchange is a speaker and a text")
+    return Said(*exchange)
 
 
 def _several(nodes: NodeRef | Sequence[NodeRef] | None) -> Sequence[NodeRef]:

@@ -18,7 +18,7 @@ def check(content: Attachable) -> None:
     if isinstance(content, PathLike):
         try:
             size = Path(content).stat().st_size
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise _unreadable(error) from None
     elif isinstance(content, bytes):
         size = len(content)
@@ -53,7 +53,7 @@ async def chunks(content: Attachable) -> AsyncIterator[bytes]:
         else:
             while chunk := await asyncio.to_thread(content.read, MIB):
                 yield _bytes(chunk)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise _unreadable(error) from None
 
 
@@ -63,5 +63,5 @@ def _bytes(chunk: object) -> bytes:
     return bytes(chunk)
 
 
-def _unreadable(error: OSError) -> InvalidRequest:
+def _unreadable(error: Exception) -> InvalidRequest:
     return InvalidRequest(f"The attachment cannot be read: {error}. Nothing was attached.")

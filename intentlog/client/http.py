@@ -18,6 +18,7 @@ from intentlog.protocol.errors import (
     InvalidRequest,
     OutcomeUnknown,
     Problem,
+    QueueFull,
     TooLarge,
     Unavailable,
 )
@@ -102,14 +103,26 @@ class Api:
         headers = self._headers | {"intentlog-upload": said, "content-type": _BINARY}
         silence = WAIT_SECONDS + (seconds or self._timeout_seconds)
 
+        doubts = 0
+
         async def attempt() -> Receipt:
-            with self._reaching():
-                sending = self._http.post(path, content=chunks(), headers=headers, timeout=silence)
-                return self._decode(await sending, Receipt)
+            nonlocal doubts
+            try:
+                with self._reaching():
+                    body = chunks()
+                    sent = await self._http.post(
+                        path, content=body, headers=headers, timeout=silence
+                    )
+                return self._decode(sent, Receipt)
+            except Unavailable as error:
+                doubts += not isinstance(error, QueueFull)
+                raise
 
         try:
             return await self._retrying(_ATTEMPTS if repeatable else 1)(attempt)
         except Unavailable as error:
+            if not doubts:
+                raise
             raise OutcomeUnknown(
                 "The upload got no answer, so it may or may not be attached. With a key, it is "
                 f"safe to repeat. {error}",
@@ -199,5 +212,5 @@ class Api:
 def _json(body: object) -> bytes:
     try:
         return msgspec.json.encode(body)
-    except (UnicodeError, TypeError) as error:
+    except (ValueError, TypeError) as error:
         raise InvalidRequest(f"The request is not valid JSON ({type(error).__name__}).") from None

@@ -102,15 +102,21 @@ class Outbox:
         content: bytes,
         key: str | None,
         timeout: float | None,
+        *,
+        urgent: bool = False,
     ) -> Pending:
-        """Take a write in. Its place in the order is fixed before this first waits."""
+        """Take a write in. Its place in the order is fixed before this first waits.
+
+        An `urgent` one is small, and goes ahead of those that wait for room, up to a point.
+        """
         if self._closed:
             raise InvalidRequest("This client is closed. Nothing was written. Make a new one.")
         write = self._prepare(episode_id, op, content, key)
         if not self._tasks:
             loops = (self._listen(), self._keep_time(), *map(self._send, self._lanes))
             self._tasks = [asyncio.create_task(loop) for loop in loops]
-        if self._has_room() and not self._waiting:
+        spare_room = urgent and len(self._unanswered) < 2 * UNANSWERED_WRITES_MAX
+        if spare_room or (self._has_room() and not self._waiting):
             self._admit(write)
             return write.pending
         seconds = self._timeout if timeout is None else timeout

@@ -63,8 +63,8 @@ class Snapshot(SegmentReader):
         self, count: int, *, before: int | None = None, **only: Unpack[SegmentFilter]
     ) -> list[Segment]:
         """Return the last `count` segments, in order, of those below the index `before`."""
-        if count < 1:
-            raise InvalidRequest("A tail has at least one segment.")
+        if not (isinstance(count, int) and count > 0 and isinstance(before, int | None)):
+            raise InvalidRequest("A tail takes a count of at least 1, and a sequence index.")
         end = None if before is None else before - 1
         asked = {**self._pinned, **only, "tail": count, "end": end}
         pages = self._session.api.pages(f"{self._path}/segments", Page[Segment], **asked)
@@ -78,7 +78,7 @@ class EpisodeReader(SegmentReader):
     async def snapshot(self, index: int | None = None, *, actor: str | None = None) -> Snapshot:
         """Pin reads to the present tip, or to an earlier one. `actor` is who the reads are for."""
         tip = (await self.info()).segment_count - 1
-        if index is not None and not -1 <= index <= tip:
+        if index is not None and not (isinstance(index, int) and -1 <= index <= tip):
             raise InvalidRequest(f"A snapshot of this episode has an index from -1 to {tip}.")
         return Snapshot(self._session, self.id, tip if index is None else index, actor)
 

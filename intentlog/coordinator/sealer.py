@@ -63,8 +63,6 @@ class Sealer:
             if with_entries:
                 frozen = await sealing.frozen(database, list(going))
             await self._take(self._seal, frozen, going)
-        # A codicil or an erasure can come between a recomputation and its seal. Try again at once.
-        await sealing.release(database, list(going))
         return len(claimed)
 
     async def _declare_gaps(self, going: set[UUID]) -> None:
@@ -126,7 +124,7 @@ class Sealer:
             parts = members.components(roots.posture(episode))
         except ValueError as error:
             raise changed(episode.id, str(error)) from error
-        return [_own(episode, SealEpisode(parts, episode.audit_head))]
+        return [_own(episode, SealEpisode(parts))]
 
     async def _submit(self, writes: Sequence[Submission], going: set[UUID]) -> None:
         for write, result in zip(writes, await direct.submit(self._stores, writes), strict=True):

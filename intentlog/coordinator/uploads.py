@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from hashlib import sha3_256
 from uuid import UUID, uuid4
 
@@ -11,13 +11,43 @@ from msgspec.structs import replace
 from intentlog.coordinator import direct
 from intentlog.coordinator.admission import submission
 from intentlog.protocol.decide import Submission
-from intentlog.protocol.errors import IntentlogError, Problem, TooLarge, Unavailable
+from intentlog.protocol.errors import IntentlogError, Problem, QueueFull, TooLarge, Unavailable
 from intentlog.protocol.limits import ATTACHMENT_BYTES_MAX, PART_BYTES
 from intentlog.protocol.operations import Attach, StorePart
 from intentlog.protocol.rows import IntentKey
 from intentlog.protocol.wire import Intent, Receipt
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import erasing, inventory
+
+_AT_ONCE_MAX = 16  # Each holds a few copies of one part.
+_AT_ONCE_IN_A_WORKSPACE_MAX = 4
+
+
+class Slots:
+    """Bounds the uploads under way, so that no one workspace can hold them all."""
+
+    def __init__(self) -> None:
+        self._held: list[int] = []
+        self._freed = asyncio.Event()
+
+    @asynccontextmanager
+    async def slot(self, workspace_id: int, seconds: float) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds):
+                while (
+                    len(self._held) == _AT_ONCE_MAX
+                    or self._held.count(workspace_id) == _AT_ONCE_IN_A_WORKSPACE_MAX
+                ):
+                    self._freed.clear()
+                    await self._freed.wait()
+        except TimeoutError:
+            raise QueueFull("Too many uploads are under way. Nothing was attached.") from None
+        self._held.append(workspace_id)
+        try:
+            yield
+        finally:
+            self._held.remove(workspace_id)
+            self._freed.set()
 
 
 def check_size(size: int) -> None:

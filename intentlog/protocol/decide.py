@@ -152,7 +152,7 @@ class _Judge:
         error: IntentlogError
         if ahead <= 0 and first is not None:
             result = result_of(first)
-            if first.fingerprint in (None, submission.fingerprint) or self._erased(first):
+            if self._same_write(first, submission):
                 return result
             error = KeyConflict(
                 "This key was used before, for a different write. The first write stands, and "
@@ -183,9 +183,17 @@ class _Judge:
             self.turns[writer] = self.verdict.turns[writer] = Turn(order.n + 1, newest)
         return ahead, newest
 
-    def _erased(self, outcome: OutcomeRow) -> bool:
+    def _episode_of(self, outcome: OutcomeRow) -> EpisodeRow | None:
         episode = self.episodes.get(outcome.scope_id)
-        return bool(episode and episode.erased_at and episode.workspace_id == outcome.workspace_id)
+        return episode if episode and episode.workspace_id == outcome.workspace_id else None
+
+    def _same_write(self, first: OutcomeRow, submission: Submission) -> bool:
+        """Once content is gone it is not compared, or a repeat would confirm a guess at it."""
+        if first.fingerprint is None or (
+            (episode := self._episode_of(first)) and episode.erased_at
+        ):
+            return first.operation == submission.intent.op.ledger_name
+        return first.fingerprint == submission.fingerprint
 
     def _decide_new(
         self, submission: Submission, batch_id: int, frame: Span, no_earlier_than: int
@@ -206,10 +214,11 @@ class _Judge:
                 "affected. An operator can submit it anew with `intentlog intents resubmit`."
             )
             failed = outcome(code=WriteFailed.code, rule="§15", message=message)
-            if self._erased(failed):
-                return self._unkept(submission, failed, frame)
-            self.verdict.rows.append(DeadLetterRow(*key, batch_id, *frame, self.now))
-            return failed._replace(fingerprint=None) if intent.op.hides_content() else failed
+            if (episode := self._episode_of(failed)) and episode.erased_at:
+                failed = self._without_frame(failed, frame)
+            else:
+                self.verdict.rows.append(DeadLetterRow(*key, batch_id, *frame, self.now))
+            return self._refusal(submission, failed)
 
         found = self.episodes.get(intent.episode)
         at = Situation(
@@ -232,21 +241,24 @@ class _Judge:
             change = intent.op.decide(at)
         except Refused as refusal:
             refused = outcome(code=refusal.code, rule=refusal.rule, message=refusal.message)
-            return self._unkept(submission, refused, frame)
+            return self._refusal(submission, self._without_frame(refused, frame))
         # An audit record has the id of its intent, and that is how the ledger is put in order.
         self._apply(submission, change, key.intent_id, at.now)
         if change.elsewhere:
             self._apply(submission, change.elsewhere, self.chance.new_id(), at.now)
         committed = outcome(change.node_id, change.sequence_index, change.content_hash)
-        return committed if change.keeps_frame else self._unkept(submission, committed, frame)
+        return committed if change.keeps_frame else self._without_frame(committed, frame)
 
-    def _unkept(self, submission: Submission, outcome: OutcomeRow, frame: Span) -> OutcomeRow:
-        """Give a frame up, and with it any digest that would let its content be guessed."""
+    def _without_frame(self, outcome: OutcomeRow, frame: Span) -> OutcomeRow:
         self.verdict.unused_frames.append(frame.offset)
-        secret = submission.intent.op.hides_content() or self._erased(outcome)
-        return outcome._replace(
-            frame_offset=None, fingerprint=None if secret else outcome.fingerprint
-        )
+        return outcome._replace(frame_offset=None)
+
+    def _refusal(self, submission: Submission, outcome: OutcomeRow) -> OutcomeRow:
+        """Keep no digest of salted content, nor one that no later erasure would reach."""
+        episode = self._episode_of(outcome)
+        if submission.intent.op.hides_content() or episode is None or episode.erased_at:
+            return outcome._replace(fingerprint=None)
+        return outcome
 
     def _apply(self, submission: Submission, change: Change, audit_id: UUID, now: datetime) -> None:
         self.verdict.rows += change.rows

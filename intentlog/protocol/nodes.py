@@ -55,14 +55,6 @@ class Context(Payload, frozen=True):
     resolves: UUID | None = None
 
 
-class Exchange(msgspec.Struct, frozen=True):
-    speaker: str
-    role: Literal["initiator", "consultant", "participant"]
-    content_hash: str
-    previous_hash: str  # The initiation hash, for the first.
-    entry_hash: str
-
-
 class Consultation(Payload, frozen=True):
     node_type = "consultation"
 
@@ -70,7 +62,8 @@ class Consultation(Payload, frozen=True):
     consulted_agent: str
     consulted_episode_id: UUID | None
     initiation_hash: str
-    exchanges: tuple[Exchange, ...]
+    exchange_count: int
+    last_entry_hash: str | None
     resolution: Resolution | None
     resolution_hash: str | None
 
@@ -151,6 +144,15 @@ def node_hash(node: NodeRow) -> bytes:
         field.digest(node.content_hash),
         field.timestamp(node.created_at),
     )
+
+
+def has_frame(node: Framed) -> bool:
+    """Should its content be in its frame? That follows from fields which the node hash binds."""
+    if not isinstance(node, NodeRow):
+        return True
+    if node.type == Context.node_type:
+        return payload_of(node, Context).retained
+    return node.content_hash is not None and node.type != Attachment.node_type
 
 
 def content_hash(node: Framed, content: bytes, salt: bytes | None) -> bytes:

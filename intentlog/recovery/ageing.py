@@ -6,16 +6,25 @@ from intentlog.coordinator import direct
 from intentlog.protocol.decide import RECOVERY
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
 from intentlog.protocol.operations import AnyOperation, Erase, FinishIdle
+from intentlog.protocol.queue import partition_of
 from intentlog.protocol.rows import EpisodeRow
 from intentlog.protocol.wire import Receipt
 from intentlog.recovery.report import Report
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import ageing
 
+_BEHIND_SECONDS = 1
+
 
 async def finish_idle(stores: Stores, report: Report, *, seconds: float) -> None:
     idle = await ageing.idle(stores.database, seconds, BATCH_INTENTS_MAX)
-    writes = [(episode, FinishIdle(episode.updated_at)) for episode in idle]
+    # A write may be waiting in the queue, if the workers are down or behind.
+    behind = {
+        partition
+        for partition in {partition_of(episode.id) for episode in idle}
+        if ((await stores.queue.backlog([partition])).oldest_seconds or 0) > _BEHIND_SECONDS
+    }
+    writes = [(e, FinishIdle(e.updated_at)) for e in idle if partition_of(e.id) not in behind]
     await _write(stores, report, writes, "finished", f"idle for {seconds:g} s")
 
 

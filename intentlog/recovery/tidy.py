@@ -1,14 +1,23 @@
 """Remove bytes that nothing points to: unused frames, and the objects of retired keys."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from intentlog.protocol.errors import CorruptData
 from intentlog.protocol.limits import DEAD_LETTER_DAYS, UPLOAD_IDLE_SECONDS
 from intentlog.recovery.frames import verified_frames
 from intentlog.recovery.report import Report
 from intentlog.stores.bundle import OUR_OTHER_KEYS, Stores
-from intentlog.stores.pack import blank_frames
-from intentlog.stores.postgres import context_writes, dead_letters, erasing, inventory, objects
+from intentlog.stores.pack import blank_frames, spans
+from intentlog.stores.postgres import (
+    context_writes,
+    dead_letters,
+    erasing,
+    erasures,
+    inventory,
+    objects,
+)
+from intentlog.stores.postgres.inventory import BatchRecord
 from intentlog.stores.postgres.objects import Retired, Untidy
 
 UNKNOWN_OBJECT = (
@@ -60,14 +69,23 @@ async def scrub_packs(stores: Stores, report: Report) -> None:
 async def scrub(stores: Stores, pack: Untidy) -> bool:
     """An object is never overwritten. Its frames go by way of a copy under a new key."""
     data = await stores.bucket.get(pack.key)
+    record = await inventory.batch(stores.database, pack.batch_id)
+    if record.key != pack.key:
+        return False  # Another sweep has just replaced it.
     if data is None:
-        live = await objects.live_keys(stores.database, [pack.batch_id])
-        if live.get(pack.batch_id) != pack.key:
-            return False  # Another sweep has just replaced it.
-        raise CorruptData(f"The pack {pack.key} is missing from S3. Run `intentlog check`.")
+        if record.used_frames:
+            raise CorruptData(f"The pack {pack.key} is missing from S3. Run `intentlog check`.")
+        return await replace_pack(stores, pack, None)
     copy = blank_frames(pack.batch_id, data, set(pack.unused_frames))
-    # The original is about to be deleted, so one bad read must not become the only copy.
-    verified_frames(await inventory.batch(stores.database, pack.batch_id), copy)
+    try:
+        verified_frames(record, copy)
+    except CorruptData:
+        # The original is about to be deleted, so one bad read must not become the only copy.
+        # But damage that reads the same twice must not keep erased bytes alive. It is copied.
+        in_use = record.used_frames.keys() & set(pack.unused_frames)
+        waits = await erasures.wait_on(stores.database, pack.batch_id)
+        if in_use or not waits or data != await stores.bucket.get(pack.key):
+            raise
     return await replace_pack(stores, pack, copy)
 
 
@@ -125,9 +143,13 @@ async def delete_object(stores: Stores, retired: Retired, report: Report) -> Non
 async def _superseded(stores: Stores, retired: Retired) -> bool:
     """Read the live pack back: all that the batch still needs must be intact there."""
     record = await inventory.batch(stores.database, retired.batch_id)
+    data = await stores.bucket.get(record.key) if record.key else None
     try:
-        verified_frames(record, await stores.bucket.get(record.key) if record.key else None)
+        verified_frames(record, data)
     except CorruptData as error:
+        waits = await erasures.wait_on(stores.database, retired.batch_id)
+        if waits and data and _no_better(record, await stores.bucket.get(retired.key), data):
+            return True
         live = await objects.live_keys(stores.database, [retired.batch_id])
         if live.get(retired.batch_id) != record.key:
             return False  # The pack has just moved again. The next sweep sees where to.
@@ -136,3 +158,13 @@ async def _superseded(stores: Stores, retired: Retired) -> bool:
             "It was kept, as it may be the only copy. Run `intentlog check --repair`."
         ) from error
     return True
+
+
+def _no_better(record: BatchRecord, old: bytes | None, live: bytes) -> bool:
+    """Is each frame that is in use the same in both, damage and all?"""
+    with suppress(CorruptData):
+        found = list(spans(record.batch_id, live))
+        used = [slice(at, at + size) for at, size in found if at in record.used_frames]
+        whole = len(used) == len(record.used_frames)
+        return old is not None and whole and all(old[frame] == live[frame] for frame in used)
+    return False

@@ -40,7 +40,10 @@ async def verify_episode(stores: Stores, episode_id: UUID) -> Verification:
         report.recomputed += [] if findings else [*roots.Components._fields, "episode_root_hash"]
     else:
         report.not_checked.append(f"a seal, since the episode is {head.episode.status}")
-    report.not_checked.append("the title, sources and metadata, which no hash binds")
+    report.not_checked.append(
+        "what no hash binds: the title, sources, metadata, and segments' media types and claimed "
+        "times. `intentlog check` compares most of those with S3"
+    )
     report.ok = not faults
     return report
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from intentlog.protocol.errors import CorruptData, Erased
 from intentlog.protocol.limits import PAGE_BYTES_MAX
-from intentlog.protocol.nodes import Attachment, Context, content_hash, payload_of
+from intentlog.protocol.nodes import Attachment, Context, content_hash, has_frame, payload_of
 from intentlog.protocol.operations.base import Span
 from intentlog.protocol.rows import Framed, NodeKey, NodeRow, SegmentRow
 from intentlog.stores.bundle import Stores
@@ -28,14 +28,14 @@ def key_of(node: Framed) -> NodeKey:
 
 async def read_content(stores: Stores, rows: Sequence[Framed]) -> list[bytes | None]:
     """Return each row's content, checked against its hash. None if it is erased, or has none."""
-    framed = [row for row in rows if row.frame_offset is not None]
+    framed = [row for row in rows if has_frame(row)]
     if not framed:
         return [None] * len(rows)
     database = stores.database
     keys = await objects.live_keys(database, {row.batch_id for row in framed})
     entries = [row for row in framed if isinstance(row, NodeRow) and row.type == Context.node_type]
     salts = await nodes.salts(database, list(map(key_of, entries)))
-    runs = iter(_runs(framed))
+    runs = iter(_runs(row for row in framed if row.frame_length))
     found: dict[Framed, bytes] = {}
 
     async def reader() -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from uuid import uuid4
 
 import pytest
 
@@ -207,3 +208,26 @@ async def test_a_delete_that_s3_refuses_is_never_reported_as_done(world):
         assert (await episode.erase(receipt, **WHY)).open_erasures == 0
         left = await bucket._client.list_object_versions(Bucket=name, Prefix=held["Key"])
         assert "Versions" not in left
+
+
+async def test_neither_a_damaged_neighbour_nor_a_lost_pack_keeps_an_erasure_open(world):
+    damaged, lost = await world.new_episode(b"SECRET", b"neighbour"), await world.new_episode(b"x")
+    bucket, (first, second) = world.stores.bucket, await world.keys()
+    await bucket.put(first, (await bucket.get(first)).replace(b"neighbour", b"neighbovr"))
+    await bucket.delete(second)
+    await erase(world, damaged, 0)
+    await world.write(intent(lost, "erase", **WHY))
+    await world.sweep()
+    assert await open_count(world) == 0
+    stored = await every_object_version(world)
+    assert (b"SECRET" in stored, b"neighbovr" in stored) == (False, True)
+    assert await world.check() == ["corrupt_object"]
+
+
+async def test_a_workspaces_erasure_waits_for_a_dead_letter_that_has_no_episode(world):
+    await world.dead_letter(uuid4(), b"SECRET")
+    async with world.serving(["api"]), world.client() as log:
+        assert (await log.erase_workspace(wait="committed", **WHY)).open_erasures == 1
+    await world.converge()
+    assert b"SECRET" not in await every_object_version(world)
+    assert await world.value("SELECT count(fingerprint) FROM intentlog.outcomes") == 0

@@ -168,7 +168,7 @@ _INTENTS = [
 ]
 _OF_THE_SERVICE = [
     Intent(1, EPISODE, Close(), key="close"),
-    Intent(1, EPISODE, SealEpisode(Components(*[bytes(32)] * 5), None), key="seal"),
+    Intent(1, EPISODE, SealEpisode(Components(*[bytes(32)] * 5)), key="seal"),
 ]
 
 

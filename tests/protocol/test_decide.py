@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from intentlog.protocol import roots
 from intentlog.protocol.generic.audit import AuditRecord, broken_link
 from intentlog.protocol.generic.encoding import sha3
-from intentlog.protocol.operations import Append, Close, Finish, Open, SealEpisode
+from intentlog.protocol.operations import AddCodicil, Append, Close, Finish, Open, SealEpisode
 from intentlog.protocol.rows import SegmentRow
 from tests.protocol.ledger import Ledger
 
@@ -79,18 +79,17 @@ def test_a_write_never_lands_after_its_writer_was_refused_by_the_finish():
     assert ledger.commit(second, batch_id=49) == ["episode_finished"]
 
 
-def test_a_seal_needs_a_frozen_episode_that_has_not_changed():
+def test_a_seal_needs_a_frozen_episode_with_that_spine_and_outlasts_a_codicil():
     ledger = Ledger()
     ledger.commit(ledger.make(Append()), ledger.make(Finish()))
-    stale = SealEpisode(
-        roots.components(ledger.episode.spine_root, "none"), ledger.episode.audit_head
+    right, wrong = (
+        SealEpisode(roots.components(root, "none"))
+        for root in (ledger.episode.spine_root, bytes(32))
     )
-    assert ledger.commit(ledger.make(stale)) == ["wrong_status"]
-    assert ledger.commit(ledger.make(Close()), ledger.make(stale)) == [None, "refused"]
-    fresh = SealEpisode(
-        roots.components(ledger.episode.spine_root, "none"), ledger.episode.audit_head
-    )
-    assert ledger.commit(ledger.make(fresh), ledger.make(fresh)) == [None, "wrong_status"]
+    assert ledger.commit(ledger.make(right)) == ["wrong_status"]
+    assert ledger.commit(ledger.make(Close()), ledger.make(wrong)) == [None, "refused"]
+    ledger.do(AddCodicil(), b"meanwhile")
+    assert ledger.commit(ledger.make(right), ledger.make(right)) == [None, "wrong_status"]
     assert ledger.episode.status == "SEALED"
 
 

@@ -1,6 +1,7 @@
 """What each operation refuses, and under which rule."""
 
 import json
+from hashlib import sha3_256
 from uuid import uuid4
 
 import pytest
@@ -119,7 +120,7 @@ def test_g41_001_a_seal_needs_a_posture_and_finished_entries():
         ledger.do(op)
     assert roots.posture(ledger.episode) == "declared_only"
     parts = roots.components(ledger.episode.spine_root, "declared_only")
-    assert ledger.do(SealEpisode(parts, ledger.episode.audit_head)).rule == "G-41"
+    assert ledger.do(SealEpisode(parts)).rule == "G-41"
     assert Ledger(capture_posture="none").do(AddContext(type="external")).rule == "G-41"
 
     document = valid_proof()
@@ -162,3 +163,20 @@ def test_two_erasures_of_one_node_in_one_batch_are_one():
     ledger.commit(*(ledger.make(Erase("a", request, node_id)) for request in "12"))
     first, second = ledger.verdict.results
     assert (second.node_id, ledger.episode.node_count) == (first.node_id, 1)
+
+
+def test_a_key_whose_content_was_not_kept_still_conflicts_with_another_write():
+    ledger, unkept = Ledger(), AddContext(type="external", retain=False)
+    first = ledger.do(unkept, b"one", key="k")
+    assert ledger.do(unkept, b"one", key="k") == first
+    assert ledger.do(unkept, b"two", key="k").code == "key_conflict"
+    ledger.do(Erase("a", "r"))
+    assert ledger.do(unkept, b"two", key="k") == first
+    assert ledger.do(Append(), b"one", key="k").code == "key_conflict"
+
+
+def test_a_consultation_keeps_nothing_of_one_turn_outside_its_content():
+    ledger = Ledger()
+    content = json.dumps({"prompt": "?", "exchanges": [{"speaker": "Jane", "text": "yes"}]})
+    ledger.do(Consult(consulted_agent="b"), content.encode())
+    assert not any(word in repr(ledger.rows) for word in ("Jane", sha3_256(b"yes").hexdigest()))

@@ -106,3 +106,18 @@ async def test_a_damaged_part_is_never_passed_off_as_the_file(service, episode):
     with pytest.raises(CorruptData):
         await read(episode, receipt)
     assert "test 1" in (await episode.verify()).failures[0]
+
+
+async def test_one_workspaces_slow_uploads_do_not_hold_up_anothers(service, episode):
+    go = asyncio.Event()
+
+    async def slow():
+        yield b"x"
+        await go.wait()
+
+    uploads = asyncio.gather(*(episode.attach(slow()) for _ in range(16)))
+    async with service.client(await service.token("other")) as other:
+        theirs = await other.open_episode(agent="a")
+        assert await read(theirs, await theirs.attach(b"mine")) == b"mine"
+    go.set()
+    assert len(await uploads) == 16

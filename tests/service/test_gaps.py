@@ -2,7 +2,8 @@
 
 import pytest
 
-from intentlog import TooLarge
+from intentlog import KeyConflict, QueueFull, TooLarge
+from intentlog.client import outbox
 from intentlog.coordinator import steps
 from intentlog.coordinator.admission import admit
 from intentlog.coordinator.entries import write_entries
@@ -72,12 +73,21 @@ async def test_a_declared_write_leaves_exactly_one_entry(world, mishap, state):
     assert [entry[name] for name in claims] == [state, "retrieval", "b", 1]
 
 
-async def test_the_client_declares_the_gap_of_a_write_that_it_cannot_send(log):
-    episode = await log.open_episode(agent="a", capture_posture="all_external")
-    with pytest.raises(TooLarge) as raised:
-        await episode.add_context(bytes(CONTENT_BYTES_MAX + 1), type="tool_output")
-    await episode.append("x")
-    await sealed(episode)
-    [gap] = await listed(episode.nodes("context"))
-    assert gap.payload["capture_state"] == "declared_incomplete"
-    assert str(gap.node_id) in raised.value.__notes__[0]
+async def test_the_client_declares_the_gap_of_a_write_that_is_never_declared(world, monkeypatch):
+    monkeypatch.setattr(outbox, "UNANSWERED_WRITES_MAX", 1)
+    async with world.client() as log:
+        episode = log.episode(await world.new_episode())
+        await episode.submit("fills the outbox")
+        with pytest.raises(QueueFull):
+            await episode.add_context("x", type="external", timeout=0.1)
+        async with world.serving():
+            with pytest.raises(TooLarge):
+                await episode.add_context(bytes(CONTENT_BYTES_MAX + 1), type="tool_output")
+            await episode.append("x", key="k")
+            with pytest.raises(KeyConflict):
+                await episode.add_context("y", type="retrieval", key="k")
+            await sealed(episode)
+            entries = [node.payload for node in await listed(episode.nodes("context"))]
+    assert [(entry["entry_type"], entry["capture_state"]) for entry in entries] == [
+        (kind, "declared_incomplete") for kind in ("external", "tool_output", "retrieval")
+    ]

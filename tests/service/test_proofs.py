@@ -98,7 +98,9 @@ TAMPERINGS = [
     ("test 5", "UPDATE segments SET created_at = '2020-01-01' WHERE sequence_index = 2"),
     ("test 5", "UPDATE audit_records SET wall_clock_time = '2020-01-01' WHERE delta_sequence = 3"),
     ("the roots", "UPDATE bindings SET provided_before_sequence_index = 0"),
-    ("the roots", "UPDATE episodes SET capture_posture = 'all_external'"),
+    ("test 1", "UPDATE nodes SET frame_offset = NULL, frame_length = NULL"),
+    ("test 1", "UPDATE episodes SET predecessor_id = gen_random_uuid()"),
+    ("test 1", "UPDATE episodes SET capture_posture = 'all_external'"),
     ("NO_CRYSTAL", "DELETE FROM seals"),
 ]
 TABLES = ["episodes", "segments", "nodes", "parts", "salts", "bindings", "audit_records", "seals"]

@@ -17,8 +17,9 @@ from intentlog import (
 )
 from intentlog.protocol.context import commitment
 from intentlog.protocol.generic.audit import AuditRecord, broken_link
+from intentlog.settings import Ages
 from tests.support.records import assert_provable, full_episode, listed, sealed
-from tests.support.world import eventually
+from tests.support.world import eventually, intent
 
 
 @pytest.fixture
@@ -106,7 +107,8 @@ async def test_a_consultation_is_a_chain_and_shows_in_the_consulted_episode(log)
     asker, expert = await log.open_episode(agent="a"), await log.open_episode(agent="b")
     turns = [("b", "Which year?"), ("a", "2026"), ("c", "Yes.")]
     options = {"consulted_agent": "b", "consulted_episode": expert, "resolution": "synthesized"}
-    receipt = await asker.add_consultation("Is it late?", turns, **options)
+    as_on_the_wire = [{"speaker": speaker, "text": text} for speaker, text in turns]
+    receipt = await asker.add_consultation("Is it late?", as_on_the_wire, **options)
 
     node = await asker.node(receipt)
     assert json.loads(node.content)["prompt"] == "Is it late?"
@@ -117,6 +119,7 @@ async def test_a_consultation_is_a_chain_and_shows_in_the_consulted_episode(log)
     ]
     links = [node.payload["initiation_hash"], *(e["entry_hash"] for e in chain[:-1])]
     assert [e["previous_hash"] for e in chain] == links
+    assert node.payload["last_entry_hash"] == chain[-1]["entry_hash"]
     [took_part] = await listed(expert.nodes())
     assert (took_part.agent, took_part.payload["consultation_id"]) == ("b", str(receipt.node_id))
     assert (await expert.verify()).ok
@@ -216,3 +219,10 @@ async def test_an_idle_episode_is_finished_and_a_busy_one_is_not(world):
         )
         await eventually(lambda: world.value("SELECT count(*) FROM intentlog.seals"))
         assert [(await e.info()).status for e in (idle, busy)] == ["SEALED", "ACTIVE"]
+
+
+async def test_an_episode_whose_write_waits_for_a_worker_is_not_idle(world):
+    episode_id = await world.new_episode()
+    await world.enqueue((intent(episode_id, "append"), b"waiting"))
+    await asyncio.sleep(1.1)
+    assert (await world.sweep(ages=Ages(idle_seconds=1))).counts == {}

@@ -12,7 +12,6 @@ from intentlog.protocol.limits import EXCHANGES_MAX
 from intentlog.protocol.nodes import (
     Consultation,
     ConsultationType,
-    Exchange,
     Participation,
     Resolution,
 )
@@ -34,6 +33,14 @@ class Transcript(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     exchanges: Annotated[list[Said], msgspec.Meta(max_length=EXCHANGES_MAX)] = []
 
 
+class Exchange(msgspec.Struct, frozen=True):
+    speaker: str
+    role: str
+    content_hash: str
+    previous_hash: str  # The initiation hash, for the first.
+    entry_hash: str
+
+
 class Consult(Described, frozen=True, kw_only=True, tag="consult"):
     ledger_name = "CONSULTATION_COMMIT"
 
@@ -50,17 +57,18 @@ class Consult(Described, frozen=True, kw_only=True, tag="consult"):
         episode = at.open_episode()
         transcript = self._transcript(at.content)
         node_id, agent = at.chance.new_id(), self.agent or episode.agent
+        content_hash = field.sha3(at.content)
         initiation = field.hash_fields(
             b"INTENTLOG_INITIATION:v1:",
             field.uuid(node_id),
             *map(field.string, (self.type, agent, self.consulted_agent)),
             field.digest(episode.spine_root),
-            field.digest(field.sha3(transcript.prompt.encode())),
-        )
-        exchanges = tuple(self._chain(initiation, agent, transcript.exchanges))
+            field.digest(content_hash),
+        ).hex()
+        chain = list(exchange_chain(initiation, agent, self.consulted_agent, transcript))
         resolution_hash = None
         if self.resolution:
-            last = field.digest(bytes.fromhex(exchanges[-1].entry_hash))
+            last = field.digest(bytes.fromhex(chain[-1].entry_hash))
             resolution_hash = field.hash_fields(
                 b"INTENTLOG_RESOLUTION:v1:", last, field.string(self.resolution)
             ).hex()
@@ -68,12 +76,13 @@ class Consult(Described, frozen=True, kw_only=True, tag="consult"):
             self.type,
             self.consulted_agent,
             self.consulted_episode_id,
-            initiation.hex(),
-            exchanges,
+            initiation,
+            len(chain),
+            chain[-1].entry_hash if chain else None,
             self.resolution,
             resolution_hash,
         )
-        node = self.node(at, payload, field.sha3(at.content), node_id=node_id)
+        node = self.node(at, payload, content_hash, node_id=node_id)
         if self.consulted_episode_id is None:
             return add_nodes(episode, node)
 
@@ -110,22 +119,20 @@ class Consult(Described, frozen=True, kw_only=True, tag="consult"):
             )
         return transcript
 
-    def _chain(self, previous: bytes, agent: str, turns: Iterable[Said]) -> Iterator[Exchange]:
-        for said in turns:
-            content_hash = field.sha3(said.text.encode())
-            entry_hash = field.hash_fields(
-                b"INTENTLOG_EXCHANGE:v1:",
-                field.digest(previous),
-                field.string(said.speaker),
-                field.digest(content_hash),
-            )
-            yield Exchange(
-                said.speaker,
-                "initiator"
-                if said.speaker == agent
-                else ("consultant" if said.speaker == self.consulted_agent else "participant"),
-                content_hash.hex(),
-                previous.hex(),
-                entry_hash.hex(),
-            )
-            previous = entry_hash
+
+def exchange_chain(
+    initiation_hash: str, agent: str, consulted_agent: str, transcript: Transcript
+) -> Iterator[Exchange]:
+    """Only the chain's end is stored. A hash of one short turn would give it away once erased."""
+    previous, prompt = bytes.fromhex(initiation_hash), field.sha3(transcript.prompt.encode())
+    roles = {consulted_agent: "consultant", agent: "initiator"}
+    for said in transcript.exchanges:
+        content_hash = field.sha3(said.text.encode())
+        entry_hash = field.hash_fields(
+            b"INTENTLOG_EXCHANGE:v1:",
+            *map(field.digest, (previous, prompt, content_hash)),
+            field.string(said.speaker),
+        )
+        role = roles.get(said.speaker, "participant")
+        yield Exchange(said.speaker, role, content_hash.hex(), previous.hex(), entry_hash.hex())
+        previous = entry_hash

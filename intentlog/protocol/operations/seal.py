@@ -58,18 +58,20 @@ class BindEntries(Operation, frozen=True, tag="bind"):
 
 
 class SealEpisode(Operation, frozen=True, tag="seal"):
-    """Seal under the roots that the sealer recomputed from the stored nodes."""
+    """Seal under the roots that the sealer recomputed from the stored nodes.
+
+    What a root binds cannot change once the episode is frozen and its entries are bound. Its audit
+    chain can, by a codicil or an erasure, and that must not keep a long episode from its seal.
+    """
 
     ledger_name = "EPISODE_SEAL"
     scope = None
 
     components: roots.Components
-    audit_head: bytes | None  # As the sealer saw it, before it read the nodes.
 
     def decide(self, at: Situation) -> Change:
         episode = _frozen(at)
-        seen = (self.audit_head, self.components.spine_root)
-        if seen != (episode.audit_head, episode.spine_root) or episode.closed_at is None:
+        if self.components.spine_root != episode.spine_root or episode.closed_at is None:
             raise _changed(episode)
         if episode.bound_count != episode.context_count:
             raise Refused(f"Episode {episode.id} has unfinished context entries.", rule="G-41")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from intentlog.protocol.generic.audit import AuditRecord, backdated, broken_link
-from intentlog.protocol.nodes import node_hash
+from intentlog.protocol.nodes import has_frame, node_hash
 from intentlog.protocol.operations import Append
 from intentlog.protocol.operations.append import segment_delta
 from intentlog.protocol.rows import NodeRow, SegmentRow
@@ -85,6 +85,12 @@ class _Walk:
     async def follow(self, record: AuditRecord) -> Fault | None:
         delta = json.loads(record.forward_delta)
         self.episode_root_hash = delta.get("episode_root_hash", self.episode_root_hash)
+        if record.delta_sequence == 1:
+            episode = self._head.episode
+            before = str(episode.predecessor_id) if episode.predecessor_id else None
+            opened = (record.agent_id, delta["capture_posture"], delta.get("predecessor_id"))
+            if opened != (episode.agent, episode.capture_posture, before):
+                return Fault(Test.CONTENT, "the episode is not what its first audit record says")
         if record.delta_type == Append.ledger_name:
             self.spine_root = delta.pop("post_root")
             del delta["pre_root"]
@@ -129,6 +135,8 @@ def _node_fault(position: int, digest: str, node: NodeRow | None) -> Fault | Non
         return Fault(Test.MEMBERSHIP, f"node {position} is missing")
     if node_hash(node).hex() != digest:
         return Fault(Test.CONTENT, f"node {node.node_id} is not what its audit record says")
+    if has_frame(node) and not node.frame_length:
+        return Fault(Test.CONTENT, f"node {node.node_id} no longer points to its content")
     return None
 
 

@@ -16,19 +16,6 @@ async def find(database: Database, intent_id: UUID) -> list[DeadLetterRow]:
     return [DeadLetterRow(*row) for row in rows]
 
 
-async def of_no_episode(database: Database, workspace_id: int) -> list[DeadLetterRow]:
-    """Return a workspace's dead letters that the erasure of its episodes would not reach."""
-    rows = await database.fetch(
-        f"""
-        {_LETTERS} d WHERE workspace_id = $1 AND NOT EXISTS (
-            SELECT FROM intentlog.episodes WHERE id = d.scope_id AND workspace_id = $1
-        )
-        """,
-        workspace_id,
-    )
-    return [DeadLetterRow(*row) for row in rows]
-
-
 async def expired(database: Database, *, limit: int) -> list[DeadLetterRow]:
     sql = f"{_LETTERS} WHERE failed_at < now() - make_interval(days => $1) LIMIT $2"
     return [DeadLetterRow(*row) for row in await database.fetch(sql, DEAD_LETTER_DAYS, limit)]

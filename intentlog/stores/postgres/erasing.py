@@ -1,7 +1,7 @@
 """Take erased content's traces out of Postgres, and hand its frames to the sweep."""
 
 from collections.abc import Sequence
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from intentlog.protocol.decide import SERVICE
 from intentlog.protocol.rows import NO_EPISODE, ErasureRow
@@ -86,6 +86,28 @@ async def release_rest(database: Database, episode_id: UUID, workspace_id: int) 
             async with database.transaction() as tx:
                 await _lock_episode(tx, episode_id)
                 await _release(tx, episode_id, workspace_id, intent_ids)
+
+
+async def erase_homeless_letters(database: Database, workspace_id: int) -> None:
+    """Erase the workspace's dead letters that the erasure of its episodes does not reach."""
+    await database.fetch(
+        """
+        WITH letters AS (
+            DELETE FROM intentlog.dead_letters d WHERE workspace_id = $1 AND NOT EXISTS (
+                SELECT FROM intentlog.episodes WHERE id = d.scope_id AND workspace_id = $1
+            ) RETURNING batch_id, frame_offset
+        ), freed AS (
+            UPDATE intentlog.batches b SET unused_frames = unused_frames || offsets
+            FROM (SELECT batch_id, array_agg(frame_offset) offsets FROM letters GROUP BY 1) l
+            WHERE b.id = l.batch_id RETURNING b.id
+        )
+        INSERT INTO intentlog.erasures (episode_id, subject_id, workspace_id, erased_at, horizon,
+                                        batch_ids, points_due_at, points_deleted_at)
+        SELECT $2, $2, $1, now(), max(id), array_agg(id), NULL, now() FROM freed HAVING count(*) > 0
+        """,
+        workspace_id,
+        uuid4(),
+    )
 
 
 async def ended_uploads(

@@ -132,6 +132,10 @@ async def unclean_batch(database: Database, work: Work) -> int | None:
             WHERE delete_at IS NOT NULL AND coalesce(deleted_at < retired_at, true)
         )) AND id <= $2 AND (
             $1 = ANY(episode_ids)
+            OR id IN (
+                SELECT unnest(batch_ids) FROM intentlog.erasures
+                WHERE episode_id = $1 AND subject_id = $1
+            )
             OR (SELECT intent_id FROM intentlog.episodes WHERE id = $1) = ANY(intent_ids)
         )
         """,
@@ -139,6 +143,20 @@ async def unclean_batch(database: Database, work: Work) -> int | None:
         work.horizon,
     )
     return int(batch_id) if batch_id else None
+
+
+async def wait_on(database: Database, batch_id: int) -> bool:
+    """Is the erasure of any of a batch's episodes open?"""
+    return bool(
+        await database.fetch(
+            """
+            SELECT FROM intentlog.erasures WHERE completed_at IS NULL
+            AND episode_id = ANY((SELECT episode_ids FROM intentlog.batches WHERE id = $1)::uuid[])
+            LIMIT 1
+            """,
+            batch_id,
+        )
+    )
 
 
 async def report(

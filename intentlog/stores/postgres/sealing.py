@@ -58,21 +58,6 @@ async def frozen(database: Database, episode_ids: Sequence[UUID]) -> list[Episod
     return [episode_row(row) for row in rows]
 
 
-async def release(database: Database, episode_ids: Sequence[UUID]) -> None:
-    """Give up the leases of those that are still to be sealed, and have no alarm."""
-    await database.fetch(
-        """
-        UPDATE intentlog.episodes SET seal_lease_expires_at = NULL
-        WHERE id = ANY(ARRAY(
-            SELECT id FROM intentlog.episodes
-            WHERE id = ANY($1) AND status = 'CLOSING_PENDING_SEAL' AND seal_alarm IS NULL
-            FOR NO KEY UPDATE SKIP LOCKED
-        ))
-        """,
-        episode_ids,
-    )
-
-
 async def raise_alarm(database: Database, episode_id: UUID, alarm: str) -> None:
     await database.fetch(
         """

@@ -250,6 +250,8 @@ CREATE TABLE intentlog.erasures (
     workspace_id      integer NOT NULL,
     erased_at         timestamptz NOT NULL,
     horizon           bigint,          -- The last batch that can hold the bytes, once released.
+    -- For a workspace's dead letters that have no episode. The two ids are then made up.
+    batch_ids         bigint[] NOT NULL DEFAULT '{}',
     points_due_at     timestamptz DEFAULT now(),
     points_deleted_at timestamptz,
     retry_at          timestamptz NOT NULL DEFAULT now(),
