@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
 
-.PHONY: demo dev test lint chaos matrix
+.PHONY: demo dev test lint chaos matrix bench
 
 demo: $(VENV)/.server  ## A guided run on a throwaway stack. FILE=chat.json records your own.
 	@$(BIN)/intentlog demo $(if $(FILE),"$(FILE)")
@@ -18,6 +18,9 @@ matrix: $(VENV)/.dev  ## The crash matrix, with the cases that `test` leaves out
 
 chaos: $(VENV)/.dev  ## Random faults against real processes: make chaos SECONDS=1800 SEED=7
 	$(BIN)/python -m tests.chaos --seconds $(or $(SECONDS),300) $(if $(SEED),--seed $(SEED))
+
+bench: $(VENV)/.bench  ## intentlog and its peers. ARGS="intentlog naive --rounds 1" runs some.
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,4 +40,8 @@ $(VENV)/.server: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.dev: $(VENV)/.server
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[server,dev]"
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.server
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[server,bench]"
 	@touch $@

@@ -11,9 +11,8 @@ from intentlog.api.requests import Caller, Reader, json_response
 from intentlog.coordinator.members import changed, spine_signals, stored_entries
 from intentlog.protocol import proof
 from intentlog.protocol.errors import NotFound, NotSealed
-from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.generic.merkle import Prover
-from intentlog.protocol.roots import segment_leaf
+from intentlog.protocol.roots import segment_hash, segment_leaf
 from intentlog.protocol.rows import SegmentRow
 from intentlog.protocol.views import Seal
 from intentlog.recovery.verify import verify_episode
@@ -67,11 +66,11 @@ async def _full_proof(
     """Write the document around its lists, which go out a page at a time."""
     lists: dict[str, AsyncIterator[Sequence[object]]] = {
         "segments": (
-            [proof.stored(row.leaf) for row in page if not row.ephemeral]
+            [proof.stored(segment_leaf(episode_id, *row[:3])) for row in page if not row.ephemeral]
             async for page in segments.spine(database, episode_id)
         ),
         "excluded_content_hashes": (
-            [row.leaf.content_hash.hex() for row in page if row.ephemeral]
+            [row.content_hash.hex() for row in page if row.ephemeral]
             async for page in segments.spine(database, episode_id)
         ),
         "signal_content_hashes": (
@@ -100,7 +99,7 @@ async def _segment_proof(database: Database, seal: Seal, segment: SegmentRow) ->
     episode_id = segment.episode_id
     prover = Prover(await segments.leaves_before(database, segment), seal.leaf_count)
     async for page in segments.spine(database, episode_id):
-        prover.extend([leaf_hash(row.leaf) for row in page if not row.ephemeral])
+        prover.extend([segment_hash(episode_id, *row[:3]) for row in page if not row.ephemeral])
     leaf = segment_leaf(episode_id, segment.sequence_index, segment.node_id, segment.content_hash)
     return proof.inclusion_proof(episode_id, seal, leaf, prover.proof())
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from intentlog.cli import erase, intents, operations, proofs, record, setup, show
+from intentlog.cli import bench, erase, intents, operations, proofs, record, setup, show
 from intentlog.cli.output import complain
 from intentlog.cli.running import exit_code, first_error
 
@@ -38,6 +38,7 @@ for _panel, _commands in {
         operations.check,
         operations.reindex,
         operations.doctor,
+        bench.bench,
     ],
 }.items():
     for _command in _commands:

@@ -1,6 +1,7 @@
 """What every command needs: its settings, an event loop, signals and an exit code."""
 
 import asyncio
+import gc
 import os
 import shlex
 import signal
@@ -105,6 +106,12 @@ def run(main: Coroutine[Any, Any, T], *, interrupted: int = 130) -> T:
             return runner.run(until_signalled())
     except asyncio.CancelledError:
         raise typer.Exit(interrupted) from None
+
+
+def collect_garbage_seldom() -> None:
+    """A batch is many small objects that die together. Walking them meanwhile finds nothing."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:

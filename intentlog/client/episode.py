@@ -1,9 +1,9 @@
 """One episode, as a client writes to it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack, cast
 from uuid import UUID, uuid4
 
 import msgspec
@@ -30,6 +30,10 @@ from intentlog.protocol.operations.consult import Said, Transcript
 from intentlog.protocol.views import EpisodeInfo, ErasureReport, Seal
 from intentlog.protocol.wire import Receipt, Upload, malformed
 
+_BINARY = (bytes, bytearray, memoryview)
+
+Nodes = NodeRef | Sequence[NodeRef] | None
+
 
 class WriteOptions(TypedDict, total=False):
     key: str | None  # Makes the call repeatable, from any process.
@@ -51,9 +55,9 @@ class SegmentOptions(WriteOptions, total=False):
     index: bool  # False keeps it out of search.
     retention: Retention
     expected_tip: int | None  # Append only if this is the last sequence index; -1 for none.
-    cites: NodeRef | Sequence[NodeRef]
-    continues: NodeRef | Sequence[NodeRef]
-    supersedes: NodeRef | Sequence[NodeRef]
+    cites: Nodes
+    continues: Nodes
+    supersedes: Nodes
 
 
 class Episode(EpisodeReader):
@@ -65,13 +69,7 @@ class Episode(EpisodeReader):
 
         It waits only if the client already holds as many unanswered writes as it may.
         """
-        fields: dict[str, Any] = dict(options)
-        references = tuple(
-            Reference(kind, to.episode_id if isinstance(to, Located) else self.id, node_id_of(to))
-            for kind in ("CITES", "CONTINUES", "SUPERSEDES")
-            for to in _several(fields.pop(kind.lower(), ()))
-        )
-        return await self._submit(op.Append, content, references=references, **fields)
+        return await self._submit(self._append, content, options)
 
     async def append(
         self,
@@ -83,7 +81,7 @@ class Episode(EpisodeReader):
         """Add a segment, and return once it is committed or, if asked, searchable too."""
         check_wait(wait)
         timeout = options.get("timeout")
-        receipt = await (await self.submit(content, **options)).result(timeout)
+        receipt = await (await self._submit(self._append, content, options)).result(timeout)
         if wait == "complete" and options.get("index", True):
             await self._session.wait_complete(receipt, timeout)
         return receipt
@@ -94,7 +92,7 @@ class Episode(EpisodeReader):
         *,
         signal_class: SignalClass = "observational",
         placement: Placement = "SPINE",
-        triggered: NodeRef | Sequence[NodeRef] = (),
+        triggered: Nodes = (),
         **options: Unpack[NodeOptions],
     ) -> Receipt:
         """Record an event from outside. A causal one names the segments that it triggered."""
@@ -260,22 +258,34 @@ class Episode(EpisodeReader):
                 return await watch.until_complete(timeout, progress)
         return await watch.report()
 
-    async def _submit(
-        self,
-        kind: Callable[..., op.AnyOperation],
-        content: str | bytes = b"",
-        *,
-        key: str | None = None,
-        timeout: float | None = None,
-        **fields: Any,
-    ) -> Pending:
+    def _append(
+        self, cites: Nodes = None, continues: Nodes = None, supersedes: Nodes = None, **fields: Any
+    ) -> op.Append:
+        if cites or continues or supersedes:
+            kinds = {"CITES": cites, "CONTINUES": continues, "SUPERSEDES": supersedes}
+            fields["references"] = tuple(
+                Reference(
+                    cast(Any, kind),
+                    to.episode_id if isinstance(to, Located) else self.id,
+                    node_id_of(to),
+                )
+                for kind, nodes in kinds.items()
+                for to in _several(nodes)
+            )
+        return op.Append(**fields)
+
+    def _submit(
+        self, kind: Callable[..., op.AnyOperation], content: str | bytes, options: Mapping[str, Any]
+    ) -> Awaitable[Pending]:
+        fields = dict(options)
+        key, timeout = fields.pop("key", None), fields.pop("timeout", None)
         operation = partial(kind, **fields)
-        return await self._session.outbox.submit(self.id, operation, _bytes(content), key, timeout)
+        return self._session.outbox.submit(self.id, operation, _bytes(content), key, timeout)
 
     async def _write(
         self, kind: Callable[..., op.AnyOperation], content: str | bytes = b"", **fields: Any
     ) -> Receipt:
-        return await (await self._submit(kind, content, **fields)).result(fields.get("timeout"))
+        return await (await self._submit(kind, content, fields)).result(fields.get("timeout"))
 
     async def _wait_ended(self, timeout: float | None) -> EpisodeInfo:
         seconds = self._session.timeout if timeout is None else timeout
@@ -306,14 +316,14 @@ def _said(exchange: tuple[str, str] | Mapping[str, str]) -> Said:
     return Said(*exchange)
 
 
-def _several(nodes: NodeRef | Sequence[NodeRef] | None) -> Sequence[NodeRef]:
+def _several(nodes: Nodes) -> Sequence[NodeRef]:
     if nodes is None:
         return ()
     return nodes if isinstance(nodes, Sequence) and not isinstance(nodes, str) else [nodes]
 
 
 def _bytes(content: str | bytes) -> bytes:
-    if isinstance(content, bytes | bytearray | memoryview):
+    if isinstance(content, _BINARY):
         return bytes(content)
     if not isinstance(content, str):
         raise malformed(f"content is text or bytes, not {type(content).__name__}")

@@ -7,6 +7,7 @@ shows whether earlier ones went missing.
 """
 
 import asyncio
+import os
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
@@ -26,6 +27,7 @@ from intentlog.protocol.errors import (
     Unauthorized,
     Unavailable,
 )
+from intentlog.protocol.ids import random_ids
 from intentlog.protocol.limits import BATCH_BYTES_MAX, MIB, REQUEST_ENTRIES_MAX
 from intentlog.protocol.operations import AnyOperation
 from intentlog.protocol.queue import partition_of
@@ -47,12 +49,9 @@ class _Write:
     ordered: bool
     content: bytes
     pending: Pending
+    size: int
     serial: int = -1
     n: int = -1
-
-    @property
-    def size(self) -> int:
-        return len(self.intent) + len(self.content)
 
 
 @dataclass(slots=True, eq=False)
@@ -82,6 +81,7 @@ class Outbox:
         self._token = token
         self._timeout = timeout
         self._writer = str(uuid4()).encode()
+        self._ids = random_ids(os.urandom)
         self._lanes = [_Lane() for _ in range(transport.lanes)]
         self._streams: dict[UUID, _Stream] = {}
         self._unanswered: dict[int, _Write] = {}
@@ -174,7 +174,7 @@ class Outbox:
     ) -> _Write:
         """Check a write as the worker will, so that a bad one never takes a place in the order."""
         try:
-            intent_id = uuid4() if key is None else None
+            intent_id = next(self._ids) if key is None else None
             now_ms = time.time_ns() // 1_000_000
             intent = Intent(WIRE_VERSION, episode_id, op(), intent_id, key, time_ms=now_ms)
             encoded = msgspec.json.encode(intent)
@@ -184,7 +184,9 @@ class Outbox:
             raise malformed(error) from None
         parse_intent(self._with_order(encoded, _WIDEST_N, _WIDEST_N), len(content))
         pending = Pending(intent.intent_id(), episode_id, self._timeout, self._trouble)
-        return _Write(encoded, not intent.op.opens_episode, content, pending)
+        return _Write(
+            encoded, not intent.op.opens_episode, content, pending, len(encoded) + len(content)
+        )
 
     def _with_order(self, intent: bytes, n: int, lowest: int) -> bytes:
         order = b'"order":{"writer":"%s","n":%d,"lowest":%d}' % (self._writer, n, lowest)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Generator
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -21,7 +20,7 @@ class Pending:
         self.reported = False  # Whether a caller has been given an error for it.
         self._timeout = timeout
         self._trouble = trouble
-        self._answered = asyncio.Event()
+        self._waiters: tuple[asyncio.Future[None], ...] = ()
         self._result: Receipt | Problem | None = None
 
     def __await__(self) -> Generator[Any, None, Receipt]:
@@ -34,9 +33,14 @@ class Pending:
         """Wait for the receipt. Giving up, or being cancelled, does not take the write back."""
         seconds = self._timeout if timeout is None else timeout
         if self._result is None:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._answered.wait()
+            loop = asyncio.get_running_loop()
+            waiter = loop.create_future()
+            self._waiters = (*(w for w in self._waiters if not w.done()), waiter)
+            timer = loop.call_later(seconds, _wake, waiter)
+            try:
+                await waiter
+            finally:
+                timer.cancel()
         if isinstance(self._result, Receipt):
             return self._result
         self.reported = True
@@ -44,7 +48,8 @@ class Pending:
 
     def settle(self, result: Receipt | Problem) -> None:
         self._result = result
-        self._answered.set()
+        for waiter in self._waiters:
+            _wake(waiter)
 
     def error(self, if_unanswered: str) -> IntentlogError:
         if isinstance(self._result, Problem):
@@ -55,3 +60,8 @@ class Pending:
                 f"committed, or may yet. A write with a key is safe to repeat. {self._trouble()}"
             )
         return error.about(self.intent_id, self.episode_id)
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

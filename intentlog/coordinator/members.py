@@ -9,7 +9,6 @@ from uuid import UUID
 from intentlog.protocol import roots
 from intentlog.protocol.context import ContextEntry, entry_hashes
 from intentlog.protocol.errors import CorruptData
-from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.generic.merkle import Frontier
 from intentlog.protocol.nodes import Context, Signal, context_entry, node_hash, payload_of
 from intentlog.protocol.rows import EpisodeRow, NodeRow
@@ -135,14 +134,15 @@ async def _read_segments(database: Database, episode: EpisodeRow, members: Membe
         # An open episode may have grown since its head was read. A frozen one cannot have.
         page = stored if episode.closed_at else stored[: episode.segment_count - count]
         leaves = []
-        for leaf, ephemeral, agent in page:
-            if leaf.sequence_index != count:
+        for index, node_id, content_hash, ephemeral, agent in page:
+            if index != count:
                 raise ValueError(f"segment {count} is missing")
+            leaf = roots.segment_hash(episode.id, index, node_id, content_hash)
             if ephemeral:
-                members.excluded.add(leaf.content_hash)
-                members.tally = roots.tally(members.tally, [leaf_hash(leaf)])
+                members.excluded.add(content_hash)
+                members.tally = roots.tally(members.tally, [leaf])
             else:
-                leaves.append(leaf_hash(leaf))
+                leaves.append(leaf)
                 given = waiting.get(agent)
                 while given and given[-1][0] <= count:
                     members.provided_before[given.pop()[1]] = count

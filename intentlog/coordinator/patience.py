@@ -26,20 +26,23 @@ on_outage: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("on_out
 
 async def patiently(call: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
     """Repeat a repeatable call until its store answers. An outage never fails a write."""
+
+    async def once() -> T:
+        try:
+            return await call(*args, **kwargs)
+        except Unavailable:
+            if tell := on_outage.get():
+                await tell()
+            raise
+
+    with suppress(Unavailable):  # Nearly every call works, and setting up a retry is not free.
+        return await once()
     retrying = tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type(Unavailable),
         wait=tenacity.wait_random_exponential(multiplier=0.05, max=_BACKOFF_SECONDS_MAX),
         before_sleep=_log_outage,
     )
-    async for attempt in retrying:
-        with attempt:
-            try:
-                result = await call(*args, **kwargs)
-            except Unavailable:
-                if tell := on_outage.get():
-                    await tell()
-                raise
-    return result
+    return await retrying(once)
 
 
 def _log_outage(state: tenacity.RetryCallState) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from secrets import token_bytes
 from typing import NamedTuple
-from uuid import uuid4
 
 import asyncpg
 import structlog
@@ -16,6 +15,7 @@ import structlog
 from intentlog.coordinator.patience import patiently, renewing
 from intentlog.protocol.decide import Item, Submission, Verdict, decide
 from intentlog.protocol.errors import BadSetup, Problem, Unavailable
+from intentlog.protocol.ids import random_ids
 from intentlog.protocol.operations.base import Chance
 from intentlog.protocol.queue import Reply
 from intentlog.protocol.rows import IntentKey
@@ -81,10 +81,11 @@ def in_pack_order(submissions: Iterable[Submission]) -> list[Submission]:
 async def declare(stores: Stores, submissions: Sequence[Submission]) -> Batch:
     ordered = in_pack_order(submissions)
     repeats, batch_id, key = await batches.declare(stores.database, ordered, stores.lease_seconds)
-    new = [submission for submission in ordered if submission.key not in repeats]
+    known = [bool(repeats) and submission.key in repeats for submission in ordered]
+    new = [submission for submission, repeat in zip(ordered, known, strict=True) if not repeat]
     pack, spans = write_pack(batch_id, new) if batch_id else (b"", [])
     frames = iter(spans)
-    items = [Item(s, None if s.key in repeats else next(frames)) for s in ordered]
+    items = list(map(Item, ordered, (None if repeat else next(frames) for repeat in known)))
     return Batch(batch_id, key, items, pack)
 
 
@@ -95,12 +96,12 @@ async def commit(
     failures: Mapping[IntentKey, str] | None = None,
 ) -> Verdict | None:
     """Commit a stored batch. An intent that makes the commit fail is found, and fails alone."""
-    failures = dict(failures or {})
+    failures, new_id = dict(failures or {}), random_ids(token_bytes).__next__
 
     async def attempt(count: int, *, rehearse: bool) -> Verdict | Exception | None:
         head = items[:count]
         judge = partial(
-            decide, batch_id, head, chance=Chance(uuid4, token_bytes), failures=failures
+            decide, batch_id, head, chance=Chance(new_id, token_bytes), failures=failures
         )
         for _ in range(_RACES_MAX):
             try:

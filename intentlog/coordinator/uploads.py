@@ -17,7 +17,8 @@ from intentlog.protocol.operations import Attach, StorePart
 from intentlog.protocol.rows import IntentKey
 from intentlog.protocol.wire import Intent, Receipt
 from intentlog.stores.bundle import Stores
-from intentlog.stores.postgres import erasing, inventory
+from intentlog.stores.postgres import erasing
+from intentlog.stores.postgres.commit import find_outcome
 
 _AT_ONCE_MAX = 16  # Each holds a few copies of one part.
 _AT_ONCE_IN_A_WORKSPACE_MAX = 4
@@ -64,9 +65,7 @@ async def upload(
     """`intent` is an `Attach` that lacks only what the content will tell."""
     episode_id, intent_id, node_id = intent.episode, intent.intent_id(), uuid4()
     # A repeat is hashed, to be compared, and never stored: the first may have been erased.
-    repeat = await inventory.outcome(
-        stores.database, IntentKey(episode_id, workspace_id, intent_id)
-    )
+    repeat = await find_outcome(stores.database, IntentKey(episode_id, workspace_id, intent_id))
     digest, size, count = sha3_256(), 0, 0
     try:
         async for content in _parts(chunks):

@@ -28,7 +28,7 @@ from intentlog.stores.redis import Taken
 log = structlog.get_logger()
 
 # Lanes work on disjoint partitions, so one can compute while another waits for a store.
-LANES = 2
+LANES = 3
 
 _HEARTBEAT_SECONDS_MAX = 1.0
 

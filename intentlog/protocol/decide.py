@@ -56,12 +56,10 @@ class Submission(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def writer_key(self) -> WriterKey | None:
         order = self.intent.order
-        return (
-            WriterKey(self.intent.episode, self.key.workspace_id, order.writer) if order else None
-        )
+        return (self.intent.episode, self.key.workspace_id, order.writer) if order else None
 
 
-class Item(NamedTuple):
+class Item(msgspec.Struct, frozen=True, gc=False):
     submission: Submission
     frame: Span | None  # None for a known repeat, which is not stored again.
 
@@ -130,14 +128,14 @@ class _Judge:
         self.now = known.now
         self.episodes = dict(known.episodes)
         self.outcomes = dict(known.outcomes)
-        self.turns = dict(known.turns)
+        self.turns = known.turns
         self.named = Named(known.named_rows)
         self.chance = chance
         self.failures = failures
         self.verdict = Verdict()
 
     def answer(self, item: Item) -> Receipt | Problem:
-        submission, frame = item
+        submission, frame = item.submission, item.frame
         first = self.outcomes.get(submission.key)
         decided_in = first.batch_id if first else self.batch_id or 0
         ahead, no_earlier_than = self._take_turn(submission, decided_in)
@@ -177,10 +175,10 @@ class _Judge:
         order, writer = submission.intent.order, submission.writer_key()
         if order is None or writer is None:
             return 0, batch_id
-        turn = self.turns.get(writer) or Turn()
-        ahead, newest = order.n - max(turn.next_n, order.lowest), max(turn.batch_id, batch_id)
+        next_n, last_batch_id = self.verdict.turns.get(writer) or self.turns.get(writer, Turn())
+        ahead, newest = order.n - max(next_n, order.lowest), max(last_batch_id, batch_id)
         if ahead == 0:
-            self.turns[writer] = self.verdict.turns[writer] = Turn(order.n + 1, newest)
+            self.verdict.turns[writer] = Turn(order.n + 1, newest)
         return ahead, newest
 
     def _episode_of(self, outcome: OutcomeRow) -> EpisodeRow | None:
@@ -208,7 +206,7 @@ class _Judge:
             submission.principal,
             submission.fingerprint,
         )
-        if key in self.failures:
+        if self.failures and key in self.failures:
             message = (
                 f"This write failed, even by itself ({self.failures[key]}). No other write was "
                 "affected. An operator can submit it anew with `intentlog intents resubmit`."
@@ -284,7 +282,7 @@ def _audit_record(
     by_service = submission.principal in SERVICE
     return AuditRecord(
         audit_id=audit_id,
-        chain_key=str(change.episode.id),
+        chain_key=_text(change.episode.id),
         delta_sequence=position,
         delta_type=submission.intent.op.ledger_name,
         agent_id=change.agent,
@@ -294,10 +292,14 @@ def _audit_record(
         episode_time=position,
         forward_delta=canonical_json(change.delta),
         reverse_delta="{}",  # Nothing in the record is ever undone.
-        affected_nodes=(str(change.node_id),),
+        affected_nodes=(_text(change.node_id),),
         trigger_context="system_automatic" if by_service else "agent_detected",
         explicit_reason=None,
         caught_by="SYSTEM" if by_service else "AGENT",
         detection_window_open=False,
         prior_audit_hash=change.episode.audit_head,
     ).hashed()
+
+
+def _text(id_: UUID) -> str:
+    return msgspec.json.encode(id_)[1:-1].decode()  # As `str` gives it, in a third of the time.

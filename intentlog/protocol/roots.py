@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from hashlib import sha3_256
 from typing import NamedTuple
 from uuid import UUID
 
@@ -20,6 +21,19 @@ def segment_leaf(episode_id: UUID, sequence_index: int, node_id: UUID, content_h
     return Leaf(
         node_id, "segment", SEGMENT_SCHEMA_VERSION, sequence_index, content_hash, episode_id
     )
+
+
+_LEAF_START = b"LEAF_HASH:v2:\x04"
+_LEAF_TYPE = field.string("segment") + field.string(SEGMENT_SCHEMA_VERSION)
+
+
+def segment_hash(
+    episode_id: UUID, sequence_index: int, node_id: UUID, content_hash: bytes
+) -> bytes:
+    """Return the `leaf_hash` of that `segment_leaf`, without encoding its constants each time."""
+    position, digest = field.uint(sequence_index), field.digest(content_hash)
+    parts = (_LEAF_START, node_id.bytes, _LEAF_TYPE, position, digest, b"\x04", episode_id.bytes)
+    return sha3_256(b"".join(parts)).digest()
 
 
 class Components(NamedTuple):

@@ -194,10 +194,7 @@ class DeadLetterRow(NamedTuple):
     failed_at: datetime
 
 
-class WriterKey(NamedTuple):
-    episode_id: UUID
-    workspace_id: int
-    writer: UUID
+WriterKey = tuple[UUID, int, UUID]  # An episode, a workspace and a writer.
 
 
 class Turn(NamedTuple):

@@ -19,7 +19,7 @@ WAIT_SECONDS = 10
 Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]  # Exact in any language's JSON.
 
 
-class Order(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Order(msgspec.Struct, frozen=True, gc=False, forbid_unknown_fields=True):
     """An intent's place among one writer's writes to one episode."""
 
     writer: UUID  # Random, and new for each run of a client.
@@ -55,7 +55,7 @@ class Intent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         return self.id or uuid5(self.scope_id(), self.key or "")
 
 
-class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
+class Receipt(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """Proof that an intent committed. Only a segment has a sequence index."""
 
     intent_id: UUID
@@ -66,7 +66,7 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     content_hash: str | None = None
 
 
-class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
+class Answer(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """The reply to one entry: a receipt or a problem, with the entry's tag."""
 
     tag: str = ""
@@ -116,15 +116,10 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 def parse_intent(data: bytes, content_bytes: int) -> Intent:
     """Check an intent's shape and size. Whatever is wrong is raised as an `InvalidRequest`."""
-    for what, size, limit in (
-        ("content", content_bytes, CONTENT_BYTES_MAX),
-        ("intent with its metadata", len(data), INTENT_BYTES_MAX),
-    ):
-        if size > limit:
-            raise TooLarge(
-                f"The {what} is {size:,} bytes, and the limit is {limit:,}. "
-                "Nothing was written. Split it into smaller writes."
-            )
+    if content_bytes > CONTENT_BYTES_MAX:
+        raise _too_large("content", content_bytes, CONTENT_BYTES_MAX)
+    if len(data) > INTENT_BYTES_MAX:
+        raise _too_large("intent with its metadata", len(data), INTENT_BYTES_MAX)
     try:
         intent = _intents.decode(data)
     except _UNREADABLE as error:
@@ -136,6 +131,13 @@ def parse_intent(data: bytes, content_bytes: int) -> Intent:
 
 def malformed(reason: object) -> InvalidRequest:
     return InvalidRequest(f"The intent is malformed: {reason!s:.300}. Nothing was written.")
+
+
+def _too_large(what: str, size: int, limit: int) -> TooLarge:
+    return TooLarge(
+        f"The {what} is {size:,} bytes, and the limit is {limit:,}. "
+        "Nothing was written. Split it into smaller writes."
+    )
 
 
 def _why_unreadable(data: bytes, error: Exception) -> InvalidRequest:

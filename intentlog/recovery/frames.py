@@ -18,7 +18,7 @@ class Frame(NamedTuple):
 def verified_frames(record: BatchRecord, pack: bytes | None) -> dict[int, Frame]:
     """Return a pack's frames by offset, or raise `CorruptData` if a used one is not intact."""
     items = [] if pack is None else read_pack(record.batch_id, pack)
-    frames = {span.offset: Frame(found, span.length) for found, span in items if span}
+    frames = {i.frame.offset: Frame(i.submission, i.frame.length) for i in items if i.frame}
     for offset, intent_id in record.used_frames.items():
         if offset not in frames or frames[offset].submission.key.intent_id != intent_id:
             raise CorruptData(f"The frame of intent {intent_id} is not there.")

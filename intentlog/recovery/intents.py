@@ -28,7 +28,8 @@ from intentlog.protocol.wire import Receipt, parse_intent
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import read_live
 from intentlog.stores.pack import read_frame
-from intentlog.stores.postgres import context_writes, dead_letters, history, inventory, objects
+from intentlog.stores.postgres import context_writes, dead_letters, history, objects
+from intentlog.stores.postgres.commit import find_outcome
 from intentlog.stores.postgres.history import Attempt, Listed
 
 OPEN_PHASES = ("queued", Phase.DECLARED, Phase.COMMITTED, Phase.COORDINATED)
@@ -168,7 +169,7 @@ async def resubmit(stores: Stores, letter: DeadLetterRow) -> Receipt:
         new_id = uuid5(fresh.key.intent_id, "resubmitted")
         intent = replace(dead.intent, id=new_id, key=None, order=None)
         fresh = submission(intent, letter.workspace_id, dead.principal, dead.content)
-        earlier = await inventory.outcome(stores.database, fresh.key)
+        earlier = await find_outcome(stores.database, fresh.key)
     [result] = await direct.submit(stores, [fresh])
     if isinstance(result, Receipt):
         await context_writes.forget(stores.database, dead.key)  # It leaves no gap after all.

@@ -9,6 +9,7 @@ _INBOX_PUSHES_MAX = 4096  # A client that misses an answer asks again.
 # It also counts how many times running each partition's head has been the same entry.
 TAKE = f"""#!lua flags=allow-oom
 local room, bytes_room, taken, most_takes = tonumber(ARGV[1]), tonumber(ARGV[2]), {{}}, 0
+local named = {{}}
 for k = 1, #KEYS, 3 do
   -- One entry at a time if the partition holds more bytes than there is room for.
   local all_fit = (tonumber(redis.call('GET', KEYS[k + 1])) or 0) <= bytes_room
@@ -17,14 +18,14 @@ for k = 1, #KEYS, 3 do
     local wanted = all_fit and room or 1
     local entries = redis.call('XRANGE', KEYS[k], from, '+', 'COUNT', wanted)
     for _, entry in ipairs(entries) do
-      local named = {{token = '', intent = '', content = '', reply = ''}}
+      named.token, named.intent, named.content, named.reply = '', '', '', ''
       for i = 1, #entry[2], 2 do named[entry[2][i]] = entry[2][i + 1] end
       taken[#taken + 1] =
         {{(k - 1) / 3, entry[1], named.token, named.intent, named.content, named.reply}}
       room, bytes_room = room - 1, bytes_room - #named.intent - #named.content
-      from = '(' .. entry[1]
     end
     if #entries < wanted then break end
+    from = '(' .. entries[#entries][1]
   end
   if taken[head] then
     local id, takes = string.match(redis.call('GET', KEYS[k + 2]) or '', '(%S+) (%d+)')

@@ -14,6 +14,7 @@ import aioboto3
 import aiohttp
 from aiobotocore.config import AioConfig
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.handlers import add_expect_header
 
 from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.protocol.operations.base import Span
@@ -56,6 +57,8 @@ class Bucket:
             aws_session_token=aws.get("AWS_SESSION_TOKEN"),
             region_name=aws.get("AWS_REGION") or aws.get("AWS_DEFAULT_REGION"),
         ) as client:
+            # It would ask leave before sending each body, which costs a round trip.
+            client.meta.events.unregister("before-call.s3", add_expect_header)
             yield cls(client, url, timeout_seconds)
 
     async def put(self, key: str, data: bytes) -> None:

@@ -43,13 +43,13 @@ MUTATIONS = (
         "skip-the-repeat-check",
         "doubled",
         [
-            Edit("stores/postgres/commit.py", "if not keys:", "if True:"),
+            Edit("stores/postgres/commit.py", "WHERE scope_id = k.scope", "WHERE false"),
             # Or the primary key would stop it.
+            Edit("stores/postgres/tables.py", "if can_copy and", "if False and"),
             Edit(
                 "stores/postgres/tables.py",
-                "await tx.execute(sql, *_arrays(row_type, rows))\n\n\nasync def update",
-                'await tx.execute(sql + " ON CONFLICT DO NOTHING", *_arrays(row_type, rows))'
-                "\n\n\nasync def update",
+                '{rows_sql}"',
+                '{rows_sql} ON CONFLICT DO NOTHING"',
             ),
         ],
     ),
@@ -58,7 +58,7 @@ MUTATIONS = (
         "lost",
         [
             Edit("coordinator/steps.py", _PUT, _ANSWER_EARLY + _PUT),
-            Edit("coordinator/steps.py", "Chance(uuid4,", "Chance(_ids(batch_id),"),
+            Edit("coordinator/steps.py", "Chance(new_id,", "Chance(_ids(batch_id),"),
             Edit("coordinator/steps.py", "def tips_of(", _REPEATABLE_IDS + "def tips_of("),
         ],
     ),

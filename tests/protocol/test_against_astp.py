@@ -20,6 +20,7 @@ from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.generic.merkle import (
     Frontier,
     Prover,
+    append_leaf,
     merkle_root,
     verify_inclusion,
 )
@@ -58,8 +59,10 @@ def test_tree_frontier_and_inclusion(count, data):
     index = data.draw(st.integers(0, count - 1))
     theirs = their_merkle.generate_inclusion_proof_v2(hexes(leaves), index)
 
-    stored = Frontier().extend(leaves[:index]).pack()
-    assert Frontier.unpack(index, stored).extend(leaves[index:]).root().hex() == theirs.spine_root
+    packed = Frontier().extend(leaves[:index]).pack()
+    for n in range(index, count):
+        packed, root = append_leaf(n, packed, leaves[n])
+    assert (packed, root.hex()) == (Frontier().extend(leaves).pack(), theirs.spine_root)
 
     ours = Prover(index, count).extend(leaves[: count // 3]).extend(leaves[count // 3 :]).proof()
     assert hexes(ours.siblings) == theirs.siblings

@@ -125,7 +125,8 @@ async def test_a_backdated_record_is_caught_though_the_chain_was_hashed_again(wo
     forged = last._replace(wall_clock_time=last.wall_clock_time - timedelta(days=1)).hashed()
     await world.tamper("DELETE FROM audit_records WHERE delta_sequence = 3")
     async with world.stores.database.transaction() as tx:
-        await tables.insert(tx, type(forged), [forged])
+        await (writes := tables.Writes(tx)).insert(type(forged), [forged])
+        await writes.send()
     await world.sql("UPDATE intentlog.episodes SET audit_head = $1", forged.record_hash)
     [failure] = (await verify_episode(world.stores, episode_id)).failures
     assert failure.startswith("test 5")

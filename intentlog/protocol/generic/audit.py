@@ -1,6 +1,7 @@
 """The audit chain (ASTP §8): each record holds the hash of the one before it."""
 
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
 
@@ -35,23 +36,27 @@ def record_hash(record: AuditRecord) -> bytes:
     return field.hash_fields(
         b"AUDIT_RECORD:v2:",
         field.uuid(record.audit_id),
-        field.string(record.chain_key),
+        _strings(record.chain_key),
         field.uint(record.delta_sequence),
-        field.string(record.delta_type),
-        field.string(record.agent_id),
-        field.string(record.session_id),
-        field.string(record.human_actor),
-        field.timestamp(record.wall_clock_time),
+        _strings(record.delta_type, record.agent_id, record.session_id, record.human_actor),
+        _timestamp(record.wall_clock_time),
         field.uint(record.episode_time),
         field.blob(record.forward_delta.encode()),
         field.blob(record.reverse_delta.encode()),
-        field.sequence([field.string(node) for node in record.affected_nodes]),
-        field.string(record.trigger_context),
-        field.string(record.explicit_reason),
-        field.string(record.caught_by),
+        field.sequence(list(map(field.string, record.affected_nodes))),
+        _strings(record.trigger_context, record.explicit_reason, record.caught_by),
         field.boolean(record.detection_window_open),
         field.digest(record.prior_audit_hash),
     )
+
+
+# These fields are mostly the same from one record to the next.
+_timestamp = lru_cache(16)(field.timestamp)
+
+
+@lru_cache(1024)
+def _strings(*values: str | None) -> bytes:
+    return b"".join(map(field.string, values))
 
 
 def broken_link(prior: AuditRecord | None, record: AuditRecord) -> str | None:

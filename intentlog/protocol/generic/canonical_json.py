@@ -8,6 +8,11 @@ from decimal import Decimal
 from json.encoder import encode_basestring
 from unicodedata import normalize
 
+import msgspec
+
+_PLAIN = frozenset({str, int, bool, type(None)})
+_sorted = msgspec.json.Encoder(order="sorted")
+
 
 def canonical_json(value: object) -> str:
     """Return the one text for `value`, or raise `ValueError` if JSON cannot hold it."""
@@ -30,6 +35,11 @@ def canonical_json(value: object) -> str:
 
 
 def _object(members: dict[object, object]) -> str:
+    # An audit record's delta is flat and ASCII, and then any sorted, compact JSON is canonical.
+    if _PLAIN.issuperset(map(type, members.values())) and {str}.issuperset(map(type, members)):
+        text = _sorted.encode(members).decode()
+        if text.isascii():
+            return text
     by_name = {normalize("NFC", k): v for k, v in members.items() if isinstance(k, str)}
     if len(by_name) != len(members):
         raise ValueError("an object's keys must be strings that differ after NFC normalisation")

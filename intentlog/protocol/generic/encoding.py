@@ -45,7 +45,7 @@ def blob(value: bytes) -> bytes:
 def string(value: str | None) -> bytes:
     if value is None:
         return NULL
-    data = unicodedata.normalize("NFC", value).encode()
+    data = (value if value.isascii() else unicodedata.normalize("NFC", value)).encode()
     return b"\x02" + len(data).to_bytes(4) + data
 
 

@@ -11,25 +11,20 @@ from typing import NamedTuple, Self
 
 from intentlog.protocol.generic.encoding import DIGEST_BYTES
 
+_NODE = b"TREE_NODE:v2:"
+
 
 def _leaf(leaf_hash: bytes) -> bytes:
     return sha3_256(b"TREE_LEAF:v2:" + leaf_hash).digest()
 
 
 def _node(left: bytes, right: bytes) -> bytes:
-    return sha3_256(b"TREE_NODE:v2:" + left + right).digest()
+    return sha3_256(_NODE + left + right).digest()
 
 
 class Frontier(NamedTuple):
     leaf_count: int = 0
     peaks: tuple[bytes, ...] = ()  # Tallest first.
-
-    @classmethod
-    def unpack(cls, leaf_count: int, packed: bytes) -> Self:
-        if len(packed) != leaf_count.bit_count() * DIGEST_BYTES:
-            raise ValueError(f"{len(packed)} bytes are not the frontier of {leaf_count} leaves")
-        starts = range(0, len(packed), DIGEST_BYTES)
-        return cls(leaf_count, tuple(packed[start : start + DIGEST_BYTES] for start in starts))
 
     def pack(self) -> bytes:
         return b"".join(self.peaks)
@@ -53,6 +48,23 @@ class Frontier(NamedTuple):
         for peak in self.peaks[-2::-1]:
             node = _node(peak, node)
         return node
+
+
+def append_leaf(leaf_count: int, packed: bytes, leaf_hash: bytes) -> tuple[bytes, bytes]:
+    """Return a packed frontier with one more leaf, and its root. This is every append's work."""
+    if len(packed) != leaf_count.bit_count() * DIGEST_BYTES:
+        raise ValueError(f"{len(packed)} bytes are not the frontier of {leaf_count} leaves")
+    # Climbing through the peaks both merges those that the new leaf completes, and finds the root.
+    node, end = _leaf(leaf_hash), len(packed)
+    while leaf_count & 1:
+        node = sha3_256(_NODE + packed[end - DIGEST_BYTES : end] + node).digest()
+        end -= DIGEST_BYTES
+        leaf_count >>= 1
+    frontier = packed[:end] + node
+    while end:
+        node = sha3_256(_NODE + packed[end - DIGEST_BYTES : end] + node).digest()
+        end -= DIGEST_BYTES
+    return frontier, node
 
 
 def merkle_root(leaf_hashes: Iterable[bytes]) -> bytes:

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from intentlog.protocol import roots
 from intentlog.protocol.errors import StaleTip
 from intentlog.protocol.generic.encoding import sha3
-from intentlog.protocol.generic.leaf import leaf_hash
-from intentlog.protocol.generic.merkle import Frontier
+from intentlog.protocol.generic.merkle import append_leaf
 from intentlog.protocol.lifecycle import begun
 from intentlog.protocol.limits import REFERENCES_MAX
 from intentlog.protocol.operations.base import Change, Operation, Situation
@@ -49,7 +48,9 @@ class Append(Operation, frozen=True, tag="append"):
             check_metadata(self.metadata)
 
     def names(self, episode_id: UUID) -> Iterable[NodeKey]:
-        return [NodeKey(to.episode_id, to.node_id) for to in self.references]
+        return (
+            [NodeKey(r.episode_id, r.node_id) for r in self.references] if self.references else ()
+        )
 
     def columns(self, content: bytes, default_agent: str) -> dict[str, Any]:
         """Return the columns of a segment that are simply what its writer said."""
@@ -113,16 +114,16 @@ def segment_delta(segment: SegmentRow) -> dict[str, object]:
 
 def _extended(episode: EpisodeRow, segment: SegmentRow) -> EpisodeRow:
     index, status = segment.sequence_index, begun(episode.status)
-    leaf = leaf_hash(roots.segment_leaf(episode.id, index, segment.node_id, segment.content_hash))
+    leaf = roots.segment_hash(episode.id, index, segment.node_id, segment.content_hash)
     if segment.ephemeral:
         tally = roots.tally(episode.tally, [leaf])
         return replace(episode, status=status, segment_count=index + 1, tally=tally)
-    frontier = Frontier.unpack(episode.leaf_count, episode.frontier).extend([leaf])
+    frontier, root = append_leaf(episode.leaf_count, episode.frontier, leaf)
     return replace(
         episode,
         status=status,
         segment_count=index + 1,
-        leaf_count=frontier.leaf_count,
-        frontier=frontier.pack(),
-        spine_root=frontier.root(),
+        leaf_count=episode.leaf_count + 1,
+        frontier=frontier,
+        spine_root=root,
     )

@@ -99,7 +99,7 @@ def no_such(what: str, node_id: UUID, episode_id: UUID, rule: str) -> UnknownNod
     )
 
 
-class Change(NamedTuple):
+class Change(msgspec.Struct, frozen=True):
     episode: EpisodeRow
     # For the audit chain, which is permanent: ids and commitments only. None if the head stays.
     delta: dict[str, object] | None

@@ -5,6 +5,7 @@ from typing import Annotated
 from uuid import UUID
 
 import msgspec
+from msgspec.structs import replace
 
 from intentlog.protocol.errors import RuleViolation
 from intentlog.protocol.generic import encoding as field
@@ -94,7 +95,7 @@ class Consult(Described, frozen=True, kw_only=True, tag="consult"):
         if other.finish_batch_id:
             raise finished(other)
         record = record._replace(created_at=max(at.now, other.updated_at))
-        return add_nodes(episode, node)._replace(elsewhere=add_nodes(other, record))
+        return replace(add_nodes(episode, node), elsewhere=add_nodes(other, record))
 
     def _transcript(self, content: bytes) -> Transcript:
         try:

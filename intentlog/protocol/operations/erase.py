@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from intentlog.protocol import context, roots
 from intentlog.protocol.errors import Refused, RuleViolation
-from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.lifecycle import Status
 from intentlog.protocol.named import Named
 from intentlog.protocol.nodes import NODE_TYPES, Context, Erasure, Tombstone, node_hash, payload_of
@@ -48,7 +47,7 @@ class Erase(Operation, frozen=True, tag="erase"):
         node = new_node(at, episode, Erasure(self.authority, self.request_id), subject_id)
         change = add_nodes(episode, node._replace(agent=self.by or at.principal))
         work = ErasureRow(episode.id, subject_id, episode.workspace_id, at.now)
-        return change._replace(rows=(*change.rows, work))
+        return replace(change, rows=(*change.rows, work))
 
 
 def check_erasable(key: NodeKey, named: Named) -> None:
@@ -90,8 +89,8 @@ class Witness(Operation, frozen=True, tag="witness"):
 def _fixed_hash(at: Situation, key: NodeKey) -> bytes | None:
     node = at.named.nodes.get(key)
     if isinstance(node, SegmentRow):
-        return leaf_hash(
-            roots.segment_leaf(key.episode_id, node.sequence_index, key.node_id, node.content_hash)
+        return roots.segment_hash(
+            key.episode_id, node.sequence_index, key.node_id, node.content_hash
         )
     if node and node.type == Context.node_type:
         return binding.entry_hash if (binding := at.named.bindings.get(key)) else None

@@ -62,7 +62,7 @@ class AddContext(Described, frozen=True, kw_only=True, tag="context"):
             node = node._replace(frame_offset=None, frame_length=None)
         change = _add_entry(episode, node)
         salts = [SaltRow(episode.id, node.node_id, salt)] if salt else []
-        return change._replace(rows=(node, *salts), keeps_frame=self.retain)
+        return replace(change, rows=(node, *salts), keeps_frame=self.retain)
 
     def _check(self, at: Situation, episode: EpisodeRow) -> None:
         if episode.capture_posture == "none":

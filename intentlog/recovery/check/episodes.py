@@ -7,7 +7,6 @@ from uuid import UUID
 
 from intentlog.coordinator.members import Members, read_members, same_spine
 from intentlog.protocol import roots
-from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.generic.merkle import Frontier
 from intentlog.recovery.check.findings import Finding, Kind
 from intentlog.recovery.check.gate import Audit, Test, audit
@@ -94,8 +93,8 @@ async def _once_true(database: Database, name: str, value: bytes) -> bool:
                 return True
             frontier = Frontier()
             async for page in segments.spine(database, episode.id):
-                leaves = (s.leaf for s in page if not s.ephemeral and s.leaf.sequence_index < count)
-                frontier = frontier.extend(map(leaf_hash, leaves))
+                leaves = (s for s in page if not s.ephemeral and s.sequence_index < count)
+                frontier = frontier.extend(roots.segment_hash(episode.id, *s[:3]) for s in leaves)
             return value == Tip(episode.id, count, frontier.root()).encode()
     return False
 

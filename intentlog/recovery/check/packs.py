@@ -12,6 +12,7 @@ from intentlog.recovery.tidy import UNKNOWN_OBJECT, delete_object, replace_pack,
 from intentlog.stores.bundle import Stores
 from intentlog.stores.pack import blank_frames
 from intentlog.stores.postgres import inventory, objects
+from intentlog.stores.postgres.commit import find_outcome
 from intentlog.stores.postgres.inventory import BatchRecord
 from intentlog.stores.postgres.objects import Retired, Untidy
 
@@ -64,7 +65,7 @@ async def _restore(stores: Stores, record: BatchRecord) -> bool:
 
 async def _remove_frame(stores: Stores, batch_id: int, offset: int, stray: Submission) -> bool:
     """Remove a frame only if its intent was refused or erased, or is intact in its own pack."""
-    outcome = await inventory.outcome(stores.database, stray.key)
+    outcome = await find_outcome(stores.database, stray.key)
     if outcome is None:
         return False
     if outcome.code is None and outcome.frame_offset is not None:

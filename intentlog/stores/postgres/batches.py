@@ -8,8 +8,9 @@ from intentlog.protocol.decide import Submission
 from intentlog.protocol.lifecycle import Phase
 from intentlog.protocol.rows import IntentKey
 from intentlog.stores.postgres import context_writes
-from intentlog.stores.postgres.commit import find_outcomes
+from intentlog.stores.postgres.commit import OUTCOME, key_arrays
 from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.tables import id_array
 from intentlog.stores.redis import Tip
 
 
@@ -32,29 +33,39 @@ async def declare(
     database: Database, submissions: Sequence[Submission], lease_seconds: float
 ) -> Declaration:
     """Record which intents are about to be stored, and under which key (G-37)."""
-    async with database.transaction() as tx:
-        repeats = set(await find_outcomes(tx, {submission.key for submission in submissions}))
-        new = [submission for submission in submissions if submission.key not in repeats]
-        if not new:
-            return Declaration(repeats, None, "")
-        [row] = await tx.fetch(
-            """
-            WITH batch AS (
-                INSERT INTO intentlog.batches
-                    (intent_count, intent_ids, episode_ids, lease_expires_at)
-                VALUES (cardinality($1::uuid[]), $1, $2, now() + make_interval(secs => $3))
-                RETURNING id
-            )
-            INSERT INTO intentlog.objects (key, batch_id) SELECT id || '/' || $4, id FROM batch
-            RETURNING batch_id, key
-            """,
-            [submission.key.intent_id for submission in new],
-            [submission.intent.episode for submission in new],
-            lease_seconds,
-            secrets.token_hex(8),
+    sql = f"""
+        WITH named AS (
+            SELECT k.*, found.batch_id IS NOT NULL AS repeat
+            FROM ROWS FROM (
+                unnest($1::text::uuid[]), unnest($2::text::int[]),
+                unnest($3::text::uuid[]), unnest($4::text::uuid[])
+            ) AS k(scope, workspace, id, episode) LEFT JOIN {OUTCOME} found ON true
+        ), batch AS (
+            INSERT INTO intentlog.batches (intent_count, intent_ids, episode_ids, lease_expires_at)
+            SELECT count(*), array_agg(id), array_agg(episode), now() + make_interval(secs => $5)
+            FROM named WHERE NOT repeat HAVING count(*) > 0 RETURNING id
+        ), pack AS (
+            INSERT INTO intentlog.objects (key, batch_id) SELECT id || '/' || $6, id FROM batch
+            RETURNING key
         )
-        await context_writes.note(tx, row["batch_id"], new)
-    return Declaration(repeats, *row)
+        SELECT ARRAY(SELECT (scope, workspace, id) FROM named WHERE repeat),
+               (SELECT id FROM batch), coalesce((SELECT key FROM pack), '')
+    """
+    arguments = (
+        *key_arrays([submission.key for submission in submissions]),
+        id_array([submission.intent.episode for submission in submissions]),
+        lease_seconds,
+        secrets.token_hex(8),
+    )
+    if not (provisions := context_writes.among(submissions)):
+        [(repeats, batch_id, key)] = await database.fetch(sql, *arguments)
+        return Declaration(set(map(IntentKey._make, repeats)), batch_id, key)
+    async with database.transaction() as tx:
+        [(repeats, batch_id, key)] = await tx.fetch(sql, *arguments)
+        declared = Declaration(set(map(IntentKey._make, repeats)), batch_id, key)
+        new = [write for write in provisions if write[:3] not in declared.repeats]
+        await context_writes.note(tx, batch_id, new)
+    return declared
 
 
 async def renew(database: Database, batch_ids: Sequence[int], lease_seconds: float) -> None:

@@ -1,11 +1,13 @@
 """The commit: the one transaction in which intents get their outcomes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
+from uuid import UUID
 
 from msgspec.structs import astuple
 
-from intentlog.protocol.decide import Item, Known, Verdict
+from intentlog.protocol.decide import Item, Known, Submission, Verdict
 from intentlog.protocol.rows import (
     EpisodeRow,
     ErasureRow,
@@ -17,6 +19,13 @@ from intentlog.protocol.rows import (
 )
 from intentlog.stores.postgres import erasing, nodes, tables
 from intentlog.stores.postgres.database import Connection, Database
+
+KEYS = "unnest($1::text::uuid[], $2::text::int[], $3::text::uuid[]) AS k(scope, workspace, id)"
+# LATERAL with a LIMIT is always one index probe for each key, whatever the statistics say.
+OUTCOME = f"""LATERAL (
+    SELECT {tables.columns(OutcomeRow)} FROM intentlog.outcomes
+    WHERE scope_id = k.scope AND workspace_id = k.workspace AND intent_id = k.id LIMIT 1
+)"""
 
 
 async def commit(
@@ -40,27 +49,17 @@ async def commit(
             return None
         known = await _lock_and_read(tx, items)
         verdict = decide(known)
-        await _write(tx, known, verdict)
-        if batch_id is not None:
-            await _mark_committed(tx, batch_id, verdict.unused_frames)
+        await _write(tx, batch_id, known, verdict)
     return verdict
 
 
-async def find_outcomes(tx: Connection, keys: Collection[IntentKey]) -> dict[IntentKey, OutcomeRow]:
-    if not keys:
-        return {}
-    # LATERAL with a LIMIT is always one index probe for each key, whatever the statistics say.
-    rows = await tx.fetch(
-        f"""
-        SELECT found.* FROM unnest($1::uuid[], $2::int[], $3::uuid[]) AS k(scope, workspace, id),
-        LATERAL (
-            SELECT {tables.columns(OutcomeRow)} FROM intentlog.outcomes
-            WHERE scope_id = k.scope AND workspace_id = k.workspace AND intent_id = k.id LIMIT 1
-        ) found
-        """,
-        *zip(*keys, strict=True),
-    )
-    return {IntentKey(*row[:3]): OutcomeRow(*row) for row in rows}
+async def find_outcome(database: Database, key: IntentKey) -> OutcomeRow | None:
+    rows = await database.fetch(f"SELECT found.* FROM {KEYS}, {OUTCOME} found", *key_arrays([key]))
+    return OutcomeRow(*rows[0]) if rows else None
+
+
+def key_arrays(keys: Collection[tuple[UUID, int, UUID]]) -> Iterable[str]:
+    return map(tables.id_array, zip(*keys, strict=True)) if keys else ["{}"] * 3
 
 
 async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
@@ -76,51 +75,65 @@ async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
         """,
         list(named),
     )
-    outcomes = await find_outcomes(tx, {submission.key for submission in submissions})
-    writers = {writer for submission in submissions if (writer := submission.writer_key())}
-    counters = await tx.fetch(
-        """
-        SELECT date_trunc('milliseconds', clock_timestamp()), found.* FROM (SELECT) always
-        LEFT JOIN (
-            SELECT w.* FROM unnest($1::uuid[], $2::int[], $3::uuid[]) AS k(episode, workspace, id),
-            LATERAL (
-                SELECT episode_id, workspace_id, writer, next_n, batch_id FROM intentlog.writers
-                WHERE episode_id = k.episode AND workspace_id = k.workspace AND writer = k.id
-                LIMIT 1
-            ) w
-        ) found ON true
-        """,
-        *(zip(*writers, strict=True) if writers else ((), (), ())),
-    )
+    now, outcomes, turns = await _outcomes_and_turns(tx, submissions)
     absent = list(named - {row["id"] for row in episodes})
     if absent and await tx.fetch("SELECT FROM intentlog.episodes WHERE id = ANY($1)", absent):
         # It was opened while we read, so we may have seen its open's outcome without its row.
         return await _lock_and_read(tx, items)
     return Known(
-        now=counters[0][0],
+        now=now,
         episodes={row["id"]: tables.episode_row(row) for row in episodes},
         outcomes=outcomes,
-        turns={WriterKey(*row[1:4]): Turn(*row[4:]) for row in counters if row["writer"]},
+        turns=turns,
         named_rows=await nodes.all_about(tx, node_keys) if node_keys else (),
     )
 
 
-async def _write(tx: Connection, known: Known, verdict: Verdict) -> None:
+async def _outcomes_and_turns(
+    tx: Connection, submissions: Sequence[Submission]
+) -> tuple[datetime, dict[IntentKey, OutcomeRow], dict[WriterKey, Turn]]:
+    writers = {writer for submission in submissions if (writer := submission.writer_key())}
+    [(now, outcomes, turns)] = await tx.fetch(
+        f"""
+        SELECT date_trunc('milliseconds', clock_timestamp()),
+               ARRAY(SELECT found FROM {KEYS}, {OUTCOME} found),
+               ARRAY(
+                   SELECT found
+                   FROM unnest($4::text::uuid[], $5::text::int[], $6::text::uuid[])
+                       AS k(episode, workspace, id),
+                   LATERAL (
+                       SELECT episode_id, workspace_id, writer, next_n, batch_id
+                       FROM intentlog.writers
+                       WHERE episode_id = k.episode AND workspace_id = k.workspace AND writer = k.id
+                       LIMIT 1
+                   ) found
+               )
+        """,
+        *key_arrays([submission.key for submission in submissions]),
+        *key_arrays(writers),
+    )
+    return (
+        now,
+        {IntentKey(*row[:3]): OutcomeRow(*row) for row in outcomes},
+        {row[:3]: Turn(*row[3:]) for row in turns},
+    )
+
+
+async def _write(tx: Connection, batch_id: int | None, known: Known, verdict: Verdict) -> None:
+    writes, heads = tables.Writes(tx), verdict.episodes.values()
     # Not one upsert, which would overwrite an episode that a racing batch has just opened.
-    heads = verdict.episodes.values()
-    await tables.insert(tx, EpisodeRow, [astuple(e) for e in heads if e.id not in known.episodes])
-    await tables.update_by_id(tx, EpisodeRow, [astuple(e) for e in heads if e.id in known.episodes])
+    await writes.insert(EpisodeRow, [astuple(e) for e in heads if e.id not in known.episodes])
+    moved = [head for head in heads if head.id in known.episodes]
+    writes.update_heads([known.episodes[head.id] for head in moved], moved)
 
     by_type: defaultdict[type, list[Row]] = defaultdict(list)
     for row in verdict.rows:
         by_type[type(row)].append(row)
-    for row_type, rows in by_type.items():
-        await tables.insert(tx, row_type, rows)
-    if ErasureRow in by_type:
-        await erasing.take_effect(tx, [row for row in verdict.rows if isinstance(row, ErasureRow)])
+    for row_type in tables.TABLES:
+        await writes.insert(row_type, by_type[row_type])
 
     if verdict.turns:
-        await tx.execute(
+        writes.add(
             """
             INSERT INTO intentlog.writers AS w (episode_id, workspace_id, writer, next_n, batch_id)
             SELECT * FROM unnest($1::uuid[], $2::int[], $3::uuid[], $4::int8[], $5::int8[])
@@ -131,19 +144,23 @@ async def _write(tx: Connection, known: Known, verdict: Verdict) -> None:
             *zip(*verdict.turns, strict=True),
             *zip(*verdict.turns.values(), strict=True),
         )
-
-
-async def _mark_committed(tx: Connection, batch_id: int, unused_frames: list[int]) -> None:
-    await tx.execute(
-        """
-        WITH pack AS (
+    if batch_id is not None:
+        writes.add(
+            """
             UPDATE intentlog.objects SET state = 'live' WHERE batch_id = $1 AND state = 'declared'
+            """,
+            batch_id,
         )
-        UPDATE intentlog.batches
-        SET phase = 'committed', stored_at = now(), committed_at = clock_timestamp(),
-            unused_frames = $2
-        WHERE id = $1
-        """,
-        batch_id,
-        unused_frames,
-    )
+        writes.add(
+            """
+            UPDATE intentlog.batches
+            SET phase = 'committed', stored_at = now(), committed_at = clock_timestamp(),
+                unused_frames = $2
+            WHERE id = $1
+            """,
+            batch_id,
+            verdict.unused_frames,
+        )
+    await writes.send()
+    if by_type[ErasureRow]:
+        await erasing.take_effect(tx, [row for row in verdict.rows if isinstance(row, ErasureRow)])

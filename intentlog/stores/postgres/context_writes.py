@@ -16,17 +16,23 @@ _MET = """EXISTS (
 )"""
 
 
+ContextWrite = tuple[UUID, int, UUID, str, str | None]  # Its key, its type and its agent.
+
+
 class Unmet(NamedTuple):
     gap: IntentKey
     operation: DeclareGap
 
 
-async def note(tx: Connection, batch_id: int, submissions: Sequence[Submission]) -> None:
-    writes = [
+def among(submissions: Sequence[Submission]) -> list[ContextWrite]:
+    return [
         (*submission.key, op.type, op.agent)
         for submission in submissions
         if isinstance(op := submission.intent.op, AddContext)
     ]
+
+
+async def note(tx: Connection, batch_id: int, writes: Sequence[ContextWrite]) -> None:
     if writes:
         await tx.execute(
             """

@@ -8,14 +8,11 @@ from intentlog.protocol.generic.merkle import Frontier
 from intentlog.protocol.rows import (
     NO_EPISODE,
     EpisodeRow,
-    IntentKey,
     NodeRow,
-    OutcomeRow,
     PartRow,
     SealRow,
     SegmentRow,
 )
-from intentlog.stores.postgres.commit import find_outcomes
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.nodes import is_erased
 from intentlog.stores.postgres.tables import columns, episode_row
@@ -115,11 +112,6 @@ async def batch(database: Database, batch_id: int) -> BatchRecord:
     placed = [(segment[0], SegmentRow(*segment[1:])) for segment in segments]
     receipts = {receipt[0]: receipt[1:] for receipt in row[4]}
     return BatchRecord(batch_id, row[0], row[1], row[2], dict(row[3]), receipts, placed, others)
-
-
-async def outcome(database: Database, key: IntentKey) -> OutcomeRow | None:
-    async with database.transaction() as tx:
-        return (await find_outcomes(tx, [key])).get(key)
 
 
 async def episode_ids(database: Database) -> AsyncIterator[UUID]:

@@ -5,15 +5,13 @@ from typing import NamedTuple
 from uuid import UUID
 
 from intentlog.protocol.errors import CorruptData
-from intentlog.protocol.generic.leaf import Leaf
 from intentlog.protocol.limits import PAGE_BYTES_MAX
-from intentlog.protocol.roots import segment_leaf
 from intentlog.protocol.rows import SegmentRow
 from intentlog.protocol.views import SegmentQuery
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.tables import columns, pages
 
-_ROWS_PER_PAGE = 2000  # Few enough to hash without holding up the event loop.
+_ROWS_PER_PAGE = 250  # About a millisecond of hashing, so that commits go on beside a long seal.
 
 _MATCHING = """
     FROM intentlog.segments
@@ -26,7 +24,9 @@ _MATCHING = """
 class SpineRow(NamedTuple):
     """As much of a segment as the roots depend on."""
 
-    leaf: Leaf
+    sequence_index: int
+    node_id: UUID
+    content_hash: bytes
     ephemeral: bool
     agent: str
 
@@ -115,9 +115,9 @@ async def leaves_before(database: Database, segment: SegmentRow) -> int:
 
 async def spine(database: Database, episode_id: UUID) -> AsyncIterator[list[SpineRow]]:
     """Yield every stored segment in order, whatever the episode's head says of their number."""
-    names = "sequence_index, node_id, content_hash, ephemeral, agent"
+    names = ", ".join(SpineRow._fields)
     async for rows in pages(database, SegmentRow, names, episode_id, _ROWS_PER_PAGE):
-        yield [SpineRow(segment_leaf(episode_id, *row[:3]), *row[3:]) for row in rows]
+        yield list(map(SpineRow._make, rows))
 
 
 async def every(database: Database, episode_id: UUID) -> AsyncIterator[list[SegmentRow]]:

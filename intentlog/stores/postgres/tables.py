@@ -1,11 +1,16 @@
 """Move the rows of `protocol.rows` in and out of their tables, many at a time."""
 
+import operator
+import re
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from types import UnionType
 from typing import Any, get_args, get_type_hints
 from uuid import UUID
+
+import msgspec
+from msgspec.structs import astuple
 
 from intentlog.protocol.generic.audit import AuditRecord
 from intentlog.protocol.lifecycle import Status
@@ -21,7 +26,7 @@ from intentlog.protocol.rows import (
     SealRow,
     SegmentRow,
 )
-from intentlog.stores.postgres.database import Connection, Database
+from intentlog.stores.postgres.database import TRANSACTION_TIMEOUT_SINCE, Connection, Database
 
 TABLES: dict[type, str] = {
     EpisodeRow: "intentlog.episodes",
@@ -36,6 +41,9 @@ TABLES: dict[type, str] = {
     OutcomeRow: "intentlog.outcomes",
     DeadLetterRow: "intentlog.dead_letters",
 }
+
+# COPY costs both sides less for each row, but takes two more round trips.
+_COPY_ROWS_MIN = 100
 
 # Arrays cannot nest unevenly, so a list of ids travels as one text.
 _IDS = tuple[str, ...]
@@ -61,48 +69,90 @@ def _fields(row_type: type) -> dict[str, object]:
     }
 
 
+@cache
 def columns(row_type: type, table_alias: str = "") -> str:
     return ", ".join(f"{table_alias}.{name}".lstrip(".") for name in _fields(row_type))
 
 
-@cache
-def _unnest(row_type: type) -> str:
-    """Return a query that turns one array for each column into rows.
-
-    COPY is no faster at this size, and a client paused in the middle of one keeps its locks
-    past every server-side time-out.
-    """
+@lru_cache(256)
+def _unnest(row_type: type, names: tuple[str, ...]) -> str:
+    """Return a query that turns one array for each of these columns into rows."""
     fields = _fields(row_type)
-    arrays = (f"${n}::{_SQL_TYPES[kind]}[]" for n, kind in enumerate(fields.values(), 1))
+    arrays = (f"${n}::{_SQL_TYPES[fields[name]]}[]" for n, name in enumerate(names, 1))
     values = (
-        f"string_to_array({name}, ' ') AS {name}" if kind == _IDS else name
-        for name, kind in fields.items()
+        f"string_to_array({name}, ' ') AS {name}" if fields[name] == _IDS else name
+        for name in names
     )
-    return f"SELECT {', '.join(values)} FROM unnest({', '.join(arrays)}) AS t({columns(row_type)})"
+    return f"SELECT {', '.join(values)} FROM unnest({', '.join(arrays)}) AS t({', '.join(names)})"
 
 
-def _arrays(row_type: type, rows: Sequence[tuple[Any, ...]]) -> list[Sequence[Any]]:
-    kinds = _fields(row_type).values()
-    return [
-        [" ".join(ids) for ids in column] if kind == _IDS else column
-        for kind, column in zip(kinds, zip(*rows, strict=True), strict=True)
-    ]
+def _array(kind: object, column: Sequence[Any]) -> Sequence[Any]:
+    if column[0] is None and column.count(None) == len(column):
+        return ()  # `unnest` pads it with nulls.
+    return list(map(" ".join, column)) if kind == _IDS else column
 
 
-async def insert(tx: Connection, row_type: type, rows: Sequence[tuple[Any, ...]]) -> None:
-    if rows:
-        sql = f"INSERT INTO {TABLES[row_type]} ({columns(row_type)}) {_unnest(row_type)}"
-        await tx.execute(sql, *_arrays(row_type, rows))
+def id_array(values: Sequence[UUID | int]) -> str:
+    """Return an array's text, for `$1::text::uuid[]`. The driver is far slower at encoding one."""
+    return f"{{{msgspec.json.encode(values).decode()[1:-1]}}}"
 
 
-async def update_by_id(tx: Connection, row_type: type, rows: Sequence[tuple[Any, ...]]) -> None:
-    if rows:
+class Writes:
+    """Changes that go to Postgres as one statement. A small batch's time is in its round trips."""
+
+    def __init__(self, tx: Connection) -> None:
+        self._tx = tx
+        self._statements: list[tuple[str, int]] = []
+        self._arguments: list[object] = []
+
+    def add(self, sql: str, *arguments: object) -> None:
+        """No statement sees what another does, and no two may change the same row."""
+        self._statements.append((sql, len(self._arguments)))
+        self._arguments += arguments
+
+    async def insert(self, row_type: type, rows: Sequence[tuple[Any, ...]]) -> None:
+        # A client that is paused in a COPY keeps its locks, unless its transaction can time out.
+        can_copy = self._tx.get_server_version().major >= TRANSACTION_TIMEOUT_SINCE
+        if can_copy and len(rows) >= _COPY_ROWS_MIN:
+            schema, table = TABLES[row_type].split(".")
+            await self._tx.copy_records_to_table(
+                table, schema_name=schema, columns=list(_fields(row_type)), records=rows
+            )
+        elif rows:
+            fields = _fields(row_type)
+            rows_sql = _unnest(row_type, tuple(fields))
+            sql = f"INSERT INTO {TABLES[row_type]} ({columns(row_type)}) {rows_sql}"
+            self.add(sql, *map(_array, fields.values(), zip(*rows, strict=True)))
+
+    def update_heads(self, old: Sequence[EpisodeRow], new: Sequence[EpisodeRow]) -> None:
+        """Write only the columns that some rule has replaced, which for appends is a third."""
+        if not new:
+            return
+        befores, afters = (zip(*map(astuple, heads), strict=True) for heads in (old, new))
+        changed = {
+            name: after
+            for name, before, after in zip(_fields(EpisodeRow), befores, afters, strict=True)
+            if name == "id" or any(map(operator.is_not, before, after))
+        }
+        assignments = ", ".join(f"{name} = fresh.{name}" for name in changed if name != "id")
         sql = f"""
-            UPDATE {TABLES[row_type]} stored
-            SET ({columns(row_type)}) = ({columns(row_type, "fresh")})
-            FROM ({_unnest(row_type)}) fresh WHERE stored.id = fresh.id
+            UPDATE intentlog.episodes stored SET {assignments}
+            FROM ({_unnest(EpisodeRow, tuple(changed))}) fresh WHERE stored.id = fresh.id
         """
-        await tx.execute(sql, *_arrays(row_type, rows))
+        self.add(sql, *changed.values())
+
+    async def send(self) -> None:
+        if self._statements:
+            await self._tx.execute(_joined(*self._statements), *self._arguments)
+
+
+@lru_cache(256)
+def _joined(*statements: tuple[str, int]) -> str:
+    def shifted(sql: str, by: int) -> str:
+        return re.sub(r"\$(\d+)", lambda number: f"${int(number[1]) + by}", sql)
+
+    parts = (f"part_{n} AS ({shifted(*statement)})" for n, statement in enumerate(statements))
+    return f"WITH {', '.join(parts)} SELECT"
 
 
 async def pages(

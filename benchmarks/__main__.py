@@ -1,0 +1,82 @@
+"""Run every benchmark in turn, several times round, and report the medians."""
+
+import argparse
+import json
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from benchmarks import figures, indexing, writes
+from benchmarks.history import history
+from benchmarks.roots import seal_roots
+from intentlog.cli.running import collect_garbage_seldom
+from intentlog.local import LocalStack
+
+PEERS = {
+    "naive": [(1, 1), (2, 8), (2, 32)],  # Processes, and writers in each.
+    "dbos": [(1, 1), (2, 8)],
+    "limit": [(2, 2)],
+}
+
+RUNS: dict[str, Callable[[LocalStack], Awaitable[writes.Measures]]] = {
+    **{
+        f"{name} {count}x{each}": partial(writes.peer, name=name, processes=count, concurrency=each)
+        for name, settings in PEERS.items()
+        for count, each in settings
+    },
+    "intentlog": writes.throughput,
+    "curve": writes.curve,
+    "slow s3": partial(writes.variant, s3_delay=0.03),
+    "http": partial(writes.variant, http=True),
+    "hot": partial(writes.variant, episodes=1),
+    "many": partial(writes.variant, episodes=10_000),
+    "drain": writes.drain,
+    "roots": lambda _: seal_roots(),
+    "keyword": partial(indexing.indexer, setting="keyword"),
+    "minilm": partial(indexing.indexer, setting="minilm"),
+    "backlog": indexing.beside_a_backlog,
+}
+
+
+async def measure(rounds: int, only: tuple[str, ...]) -> dict[str, list[float]]:
+    samples = defaultdict(list)
+
+    def keep(run: str, measures: writes.Measures) -> None:
+        print(run, {name: round(value, 2) for name, value in measures.items()}, file=sys.stderr)
+        for name, value in measures.items():
+            samples[f"{run}.{name}"].append(value)
+
+    async with LocalStack.throwaway() as stack:
+        for _ in range(rounds):
+            for name, run in RUNS.items():
+                if name.startswith(only):
+                    keep(name, await run(stack))
+        for measures in await history(stack, rounds) if "history".startswith(only) else ():
+            keep("history", measures)
+    return samples
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"of: {', '.join(RUNS)}, history")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--plot", type=Path, help="write the latency plot to this SVG file")
+    options = parser.parse_args()
+    collect_garbage_seldom()
+    samples = uvloop.run(measure(options.rounds, tuple(options.only or [""])))
+    medians = {name: statistics.median(values) for name, values in samples.items()}
+    print(figures.table(medians), end="\n\n")
+    named = {figure.name: value for figure, value in figures.computed(medians)}
+    print(json.dumps({"figures": named, "samples": samples}))
+    if options.plot:
+        from benchmarks.plot import draw
+
+        draw(medians, options.plot)
+
+
+main()

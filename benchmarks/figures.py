@@ -1,0 +1,127 @@
+"""Turn the medians into the figures that are reported, each beside its target."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+Medians = Mapping[str, float]
+
+
+class Figure(NamedTuple):
+    name: str
+    value: Callable[[Medians], float]
+    form: str
+    target: float | None = None
+    at_most: bool = False
+
+
+def ratio(top: str, bottom: str) -> Callable[[Medians], float]:
+    return lambda m: m[top] / m[bottom]
+
+
+def best(m: Medians, peer: str) -> float:
+    """A peer's rate at whichever of its settings suits it most."""
+    rates = [v for name, v in m.items() if name.startswith(f"{peer} ") and name.endswith(".rate")]
+    return max(rates) if rates else m[peer]
+
+
+TIMES, SHARE, PLAIN, MS = "{:.1f}x", "{:.0%}", "{:,.0f}", "{:.1f} ms"
+OURS = "intentlog.rate"
+
+FIGURES = [
+    Figure("Writes/s: the naive writer at its best", lambda m: best(m, "naive"), PLAIN),
+    Figure("Writes/s: DBOS at its best", lambda m: best(m, "dbos"), PLAIN),
+    Figure("Writes/s: the bare batched limit", lambda m: best(m, "limit"), PLAIN),
+    Figure("Writes/s: intentlog", lambda m: m[OURS], PLAIN),
+    Figure("Indexed/s with `keyword`", lambda m: m["keyword.rate"], PLAIN),
+    Figure("Indexed/s with `minilm`", lambda m: m["minilm.rate"], PLAIN),
+    Figure("Against the naive writer", lambda m: m[OURS] / best(m, "naive"), TIMES, 25),
+    Figure("Against DBOS", lambda m: m[OURS] / best(m, "dbos"), TIMES, 100),
+    Figure("Share of the limit", lambda m: m[OURS] / best(m, "limit"), SHARE, 0.13),
+    Figure(
+        "With 64 unanswered, against the naive writer",
+        lambda m: m["curve.64.rate"] / best(m, "naive"),
+        TIMES,
+        5,
+    ),
+    Figure("One writer's p50", lambda m: m["curve.1.p50_ms"], MS),
+    Figure(
+        "That, against the naive writer's",
+        ratio("curve.1.p50_ms", "naive 1x1.p50_ms"),
+        "{:.2f}x",
+        1.7,
+        at_most=True,
+    ),
+    Figure("S3 PUTs for 1,000 writes", lambda m: m["intentlog.puts_per_1000"], "{:.1f}", 5, True),
+    Figure("With 1,000,000 rows stored", ratio("history.rate", "history.fresh_rate"), SHARE, 0.75),
+    Figure("With 30 ms added to each S3 request", ratio("slow s3.rate", OURS), SHARE, 0.6),
+    Figure("Through HTTP", ratio("http.rate", OURS), SHARE, 0.5),
+    Figure("One hot episode", ratio("hot.rate", OURS), SHARE, 0.6),
+    Figure("10,000 episodes", ratio("many.rate", OURS), SHARE, 0.6),
+    Figure("Reading an episode, against writing it", ratio("hot.read_rate", "hot.rate"), TIMES, 1),
+    Figure("Draining 100,000 intents after a crash", ratio("drain.rate", OURS), SHARE, 0.75),
+    Figure(
+        "Roots of 100,000 segments, against `astp`",
+        ratio("roots.astp_seconds", "roots.seconds"),
+        TIMES,
+        2.5,
+    ),
+    Figure(
+        "Indexer with `keyword`, against bare",
+        ratio("keyword.rate", "keyword.bare_rate"),
+        SHARE,
+        0.5,
+    ),
+    Figure(
+        "Indexer with `minilm`, against bare", ratio("minilm.rate", "minilm.bare_rate"), SHARE, 0.85
+    ),
+    Figure("Peak MB under load", lambda m: m["intentlog.megabytes"], PLAIN, 400, True),
+    Figure(
+        "Peak MB sealing 1,000,000 segments",
+        lambda m: m["history.seal_megabytes"],
+        PLAIN,
+        400,
+        True,
+    ),
+    Figure("Seconds for that seal", lambda m: m["history.seal_seconds"], "{:.1f}"),
+    Figure(
+        "p50 during that seal, against before",
+        ratio("history.sealing_p50_ms", "history.quiet_p50_ms"),
+        TIMES,
+    ),
+    Figure(
+        "p50 beside a `minilm` backlog, against before",
+        ratio("backlog.p50_ms", "backlog.quiet_p50_ms"),
+        TIMES,
+    ),
+    Figure("Idle CPU, of one core", lambda m: m["history.idle_cpu"], "{:.1%}"),
+    Figure(
+        "`status` at ten times the history",
+        ratio("history.status_large_ms", "history.status_small_ms"),
+        TIMES,
+    ),
+    Figure(
+        "`sweep` at ten times the history",
+        ratio("history.sweep_large_ms", "history.sweep_small_ms"),
+        TIMES,
+    ),
+    Figure("Bytes for a write in S3", lambda m: m["history.s3_bytes"], PLAIN),
+    Figure("Bytes for a write in Postgres", lambda m: m["history.postgres_bytes"], PLAIN),
+]
+
+
+def computed(medians: Medians) -> Iterator[tuple[Figure, float]]:
+    for figure in FIGURES:
+        with suppress(KeyError):  # Its runs were left out.
+            yield figure, figure.value(medians)
+
+
+def table(medians: Medians) -> str:
+    lines = ["| Figure | Measured | Target |", "|---|---|---|"]
+    for (name, _, form, target, at_most), value in computed(medians):
+        goal = ""
+        if target is not None:
+            met = value <= target if at_most else value >= target
+            goal = f"{'≤' if at_most else '≥'} {form.format(target)}{'' if met else ', **missed**'}"
+        lines.append(f"| {name} | {form.format(value)} | {goal} |")
+    return "\n".join(lines)

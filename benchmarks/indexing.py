@@ -1,0 +1,66 @@
+"""The indexer against its embedder and engine alone, and commits beside its backlog."""
+
+import asyncio
+import itertools
+import time
+from uuid import uuid4
+
+from benchmarks.rig import deployment
+from benchmarks.writes import ROLES, Measures, loaded
+from intentlog.cli.load import records
+from intentlog.coordinator.indexer import Indexer
+from intentlog.coordinator.search import Search
+from intentlog.local import LocalStack
+from intentlog.protocol.text import passages
+from intentlog.settings import Settings
+from intentlog.stores.index import Place, Point
+
+RECORDS = {"keyword": 8192, "minilm": 64}
+
+
+async def indexer(stack: LocalStack, setting: str) -> Measures:
+    count = RECORDS[setting]
+    async with deployment(stack) as fresh:
+        async with fresh.serving(ROLES), loaded(fresh) as load:
+            await load.write(min(count, 4096), count=count, index=True)
+        settings = Settings.from_env(fresh.env | {"INTENTLOG_EMBEDDER": setting})
+        async with Search.open(fresh.stores, settings) as search:
+            ours = Indexer(fresh.stores, search)
+            _, embedder = await ours.intact_index()
+            await embedder.embed_passages(["warm up"] * 8)
+            await search.index.create("bare", embedder.dimensions)
+
+            texts = [t for r in itertools.islice(records(1024), count) for t in passages(r, None)]
+            ids, place = [uuid4() for _ in texts], Place(1, uuid4(), 0, 0, "bench", "ARTIFACT", 0)
+            began = time.perf_counter()
+            for at in range(0, len(texts), 1024):
+                vectors = await embedder.embed_passages(texts[at : at + 1024])
+                points = [Point(*p, place) for p in zip(ids[at : at + 1024], vectors, strict=True)]
+                await search.index.upsert("bare", points)
+            bare, began = time.perf_counter() - began, time.perf_counter()
+            while await ours.run_once():
+                pass
+            seconds = time.perf_counter() - began
+        if await fresh.value("SELECT count(*) FROM intentlog.batches WHERE phase <> 'complete'"):
+            raise RuntimeError("The indexer left a batch behind.")
+    return {"rate": count / seconds, "bare_rate": count / bare}
+
+
+async def beside_a_backlog(stack: LocalStack) -> Measures:
+    """One process has every role and the default model, as after `intentlog dev`."""
+    waiting = "SELECT count(*) FROM intentlog.batches WHERE phase = 'coordinated'"
+    async with (
+        deployment(stack) as fresh,
+        fresh.serving(f"{ROLES},indexer", INTENTLOG_EMBEDDER="minilm"),
+        loaded(fresh) as load,
+    ):
+        await load.write(1, count=1, index=True)
+        while await fresh.value(waiting):  # Until the model is loaded.
+            await asyncio.sleep(0.1)
+        quiet = await load.write(1, seconds=1.5)
+        await load.write(1024, count=2048, index=True)
+        await asyncio.sleep(0.6)
+        busy = await load.write(1, seconds=1.5)
+        if not await fresh.value(waiting):
+            raise RuntimeError("The backlog was gone before the latency was measured.")
+    return {"quiet_p50_ms": quiet.milliseconds(0.5), "p50_ms": busy.milliseconds(0.5)}

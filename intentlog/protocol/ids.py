@@ -1,0 +1,20 @@
+"""Random ids in bulk. `uuid4` takes as long as hashing a whole record."""
+
+from collections.abc import Callable, Iterator
+from uuid import UUID
+
+import msgspec
+
+_AT_ONCE = 64
+_VERSION = bytes(byte & 0x0F | 0x40 for byte in range(256))
+_VARIANT = bytes(byte & 0x3F | 0x80 for byte in range(256))
+
+
+def random_ids(new_bytes: Callable[[int], bytes]) -> Iterator[UUID]:
+    """Yield version 4 UUIDs. A forked process must not go on with its parent's iterator."""
+    while True:
+        data = bytearray(new_bytes(16 * _AT_ONCE))
+        data[6::16] = data[6::16].translate(_VERSION)
+        data[8::16] = data[8::16].translate(_VARIANT)
+        pieces = [data[at : at + 16] for at in range(0, len(data), 16)]
+        yield from msgspec.convert(pieces, list[UUID])
