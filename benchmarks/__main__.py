@@ -12,14 +12,15 @@ from pathlib import Path
 import uvloop
 
 from benchmarks import figures, indexing, writes
+from benchmarks.attachment import attachment
 from benchmarks.history import history
 from benchmarks.roots import seal_roots
 from intentlog.cli.running import collect_garbage_seldom
 from intentlog.local import LocalStack
 
 PEERS = {
-    "naive": [(1, 1), (2, 8), (2, 32)],  # Processes, and writers in each.
-    "dbos": [(1, 1), (2, 8)],
+    "naive": [(1, 1), (2, 32)],  # Processes, and writers in each.
+    "dbos": [(2, 8), (2, 32)],
     "limit": [(2, 2)],
 }
 
@@ -30,6 +31,7 @@ RUNS: dict[str, Callable[[LocalStack], Awaitable[writes.Measures]]] = {
         for count, each in settings
     },
     "intentlog": writes.throughput,
+    "two workers": writes.two_workers,
     "curve": writes.curve,
     "slow s3": partial(writes.variant, s3_delay=0.03),
     "http": partial(writes.variant, http=True),
@@ -56,6 +58,8 @@ async def measure(rounds: int, only: tuple[str, ...]) -> dict[str, list[float]]:
             for name, run in RUNS.items():
                 if name.startswith(only):
                     keep(name, await run(stack))
+        if "attachment".startswith(only):
+            keep("attachment", await attachment(stack))
         for measures in await history(stack, rounds) if "history".startswith(only) else ():
             keep("history", measures)
     return samples
@@ -63,7 +67,7 @@ async def measure(rounds: int, only: tuple[str, ...]) -> dict[str, list[float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help=f"of: {', '.join(RUNS)}, history")
+    parser.add_argument("only", nargs="*", help=f"of: {', '.join(RUNS)}, attachment, history")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--plot", type=Path, help="write the latency plot to this SVG file")
     options = parser.parse_args()

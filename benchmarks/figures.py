@@ -26,18 +26,22 @@ def best(m: Medians, peer: str) -> float:
 
 
 TIMES, SHARE, PLAIN, MS = "{:.1f}x", "{:.0%}", "{:,.0f}", "{:.1f} ms"
-OURS = "intentlog.rate"
+OURS, TWO = "intentlog.rate", "two workers.rate"
 
 FIGURES = [
     Figure("Writes/s: the naive writer at its best", lambda m: best(m, "naive"), PLAIN),
     Figure("Writes/s: DBOS at its best", lambda m: best(m, "dbos"), PLAIN),
     Figure("Writes/s: the bare batched limit", lambda m: best(m, "limit"), PLAIN),
-    Figure("Writes/s: intentlog", lambda m: m[OURS], PLAIN),
+    Figure("Writes/s: intentlog, two processes", lambda m: m[TWO], PLAIN),
+    Figure("Writes/s: intentlog, one process", lambda m: m[OURS], PLAIN),
     Figure("Indexed/s with `keyword`", lambda m: m["keyword.rate"], PLAIN),
     Figure("Indexed/s with `minilm`", lambda m: m["minilm.rate"], PLAIN),
-    Figure("Against the naive writer", lambda m: m[OURS] / best(m, "naive"), TIMES, 25),
-    Figure("Against DBOS", lambda m: m[OURS] / best(m, "dbos"), TIMES, 100),
-    Figure("Share of the limit", lambda m: m[OURS] / best(m, "limit"), SHARE, 0.13),
+    Figure(
+        "Two processes, against the naive writer", lambda m: m[TWO] / best(m, "naive"), TIMES, 25
+    ),
+    Figure("Two processes, against DBOS", lambda m: m[TWO] / best(m, "dbos"), TIMES, 100),
+    Figure("Two processes, share of the limit", lambda m: m[TWO] / best(m, "limit"), SHARE, 0.13),
+    Figure("One process, against the naive writer", lambda m: m[OURS] / best(m, "naive"), TIMES),
     Figure(
         "With 64 unanswered, against the naive writer",
         lambda m: m["curve.64.rate"] / best(m, "naive"),
@@ -83,7 +87,7 @@ FIGURES = [
         400,
         True,
     ),
-    Figure("Seconds for that seal", lambda m: m["history.seal_seconds"], "{:.1f}"),
+    Figure("Seconds to seal them", lambda m: m["history.seal_seconds"], "{:.1f}"),
     Figure(
         "p50 during that seal, against before",
         ratio("history.sealing_p50_ms", "history.quiet_p50_ms"),
@@ -93,6 +97,12 @@ FIGURES = [
         "p50 beside a `minilm` backlog, against before",
         ratio("backlog.p50_ms", "backlog.quiet_p50_ms"),
         TIMES,
+    ),
+    Figure("Peak MB for a 1 GiB attachment", lambda m: m["attachment.large_megabytes"], PLAIN),
+    Figure(
+        "That, against 64 MiB",
+        ratio("attachment.large_megabytes", "attachment.small_megabytes"),
+        "{:.2f}x",
     ),
     Figure("Idle CPU, of one core", lambda m: m["history.idle_cpu"], "{:.1%}"),
     Figure(

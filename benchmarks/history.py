@@ -3,7 +3,8 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from itertools import product
 
 from benchmarks.rig import Deployment, cpu_seconds, deployment, peak_megabytes
 from benchmarks.writes import FULL, ROLES, SECONDS, Measures, loaded
@@ -14,6 +15,7 @@ from intentlog.recovery.sweep import sweep
 
 ROWS = 1_000_000
 _IDLE_SECONDS = 5
+_OPERATIONS = {"status": read_status, "sweep": sweep}
 
 
 async def history(stack: LocalStack, rounds: int) -> list[Measures]:
@@ -21,10 +23,7 @@ async def history(stack: LocalStack, rounds: int) -> list[Measures]:
     once: Measures = {}
     async with deployment(stack, redis_number=2) as old:
         async with old.serving(ROLES), loaded(old, 1) as load:
-            await load.write(FULL, count=ROWS // 10 - load.count)
-            once |= await _operations(old, "small")
             await load.write(FULL, count=ROWS - load.count)
-            once |= await _operations(old, "large")
             [huge] = load.episodes
         once["postgres_bytes"] = (
             await old.value("SELECT pg_database_size(current_database())") / ROWS
@@ -38,6 +37,11 @@ async def history(stack: LocalStack, rounds: int) -> list[Measures]:
         for _ in range(rounds):
             async with deployment(stack) as fresh:
                 results.append({"fresh_rate": await _rate(fresh), "rate": await _rate(old)})
+
+        async with deployment(stack) as small:
+            async with small.serving(ROLES), loaded(small) as load:
+                await load.write(FULL, count=ROWS // 10 - load.count)
+            once |= await _operations({"small": small, "large": old})
 
         async with old.serving(ROLES) as server, old.client() as client:
             load = await Load.open(client, 64)
@@ -65,16 +69,11 @@ async def _rate(on: Deployment) -> float:
         return (await load.write(FULL, seconds=SECONDS)).rate
 
 
-async def _operations(on: Deployment, size: str) -> Measures:
-    async def milliseconds(call: Callable[[], Awaitable[object]]) -> float:
-        times = []
-        for _ in range(21):
+async def _operations(sizes: dict[str, Deployment]) -> Measures:
+    times = defaultdict(list)
+    for _ in range(31):
+        for (size, on), (name, call) in product(sizes.items(), _OPERATIONS.items()):
             began = time.perf_counter()
-            await call()
-            times.append(1000 * (time.perf_counter() - began))
-        return statistics.median(times)
-
-    return {
-        f"status_{size}_ms": await milliseconds(lambda: read_status(on.stores)),
-        f"sweep_{size}_ms": await milliseconds(lambda: sweep(on.stores)),
-    }
+            await call(on.stores)
+            times[f"{name}_{size}_ms"].append(1000 * (time.perf_counter() - began))
+    return {name: statistics.median(samples) for name, samples in times.items()}

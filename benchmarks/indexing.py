@@ -15,7 +15,7 @@ from intentlog.protocol.text import passages
 from intentlog.settings import Settings
 from intentlog.stores.index import Place, Point
 
-RECORDS = {"keyword": 8192, "minilm": 64}
+RECORDS = {"keyword": 6144, "minilm": 48}
 
 
 async def indexer(stack: LocalStack, setting: str) -> Measures:

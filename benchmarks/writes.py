@@ -76,6 +76,14 @@ async def throughput(stack: LocalStack) -> Measures:
         }
 
 
+async def two_workers(stack: LocalStack) -> Measures:
+    """As many processes as the peers have. One Python process cannot fill both cores."""
+    async with deployment(stack) as fresh, fresh.serving(ROLES), fresh.serving("worker"):
+        await asyncio.sleep(1.5)  # Until they have shared the partitions out.
+        async with loaded(fresh) as load:
+            return {"rate": (await load.write(FULL, seconds=SECONDS)).rate}
+
+
 async def curve(stack: LocalStack) -> Measures:
     found = {}
     async with deployment(stack) as fresh, fresh.serving(ROLES), loaded(fresh) as load:

@@ -91,6 +91,9 @@ def test_episode_root(episode_id, nodes, posture, sets):
         excluded_content_hashes=hexes(excluded),
     )
     spine_root = merkle_root(map(leaf_hash, leaves))
+    assert spine_root == merkle_root(
+        roots.segment_hash(episode_id, n, *x) for n, x in enumerate(nodes)
+    )
     parts = roots.components(
         spine_root, posture, signals=signals, structural_members=members, excluded=excluded
     )

@@ -1,4 +1,6 @@
+import itertools
 import json
+import random
 from uuid import uuid4
 
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from intentlog import IntentlogError, InvalidRequest, TooLarge, UnsupportedVersion
 from intentlog.protocol.errors import Problem
+from intentlog.protocol.ids import random_ids
 from intentlog.protocol.limits import CONTENT_BYTES_MAX
 from intentlog.protocol.queue import parse_reply
 from intentlog.protocol.text import MESSAGE_MEDIA_TYPE, PASSAGE_CHARS_MAX, passages, readable
@@ -88,3 +91,9 @@ def test_a_message_reads_as_its_words_and_calls():
     message = {"role": "x", "content": [{"type": "text", "text": "hi"}], "tool_calls": [call]}
     assert readable(json.dumps(message).encode(), MESSAGE_MEDIA_TYPE) == 'hi\ngrep({"broken)'
     assert passages(b"\xff binary", None) == []
+
+
+def test_ids_made_in_bulk_are_distinct_and_of_version_4():
+    ids = list(itertools.islice(random_ids(random.Random(0).randbytes), 1000))
+    assert len(set(ids)) == 1000
+    assert {(id_.version, id_.variant) for id_ in ids} == {(4, uuid4().variant)}

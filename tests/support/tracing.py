@@ -34,17 +34,15 @@ class Tracer:
     def points(self, fault):
         """Return the calls to break with `fault`. `make matrix` takes them all.
 
-        Otherwise, a crash is left out if it leaves the stores as another does: one before a call
-        is one after the last, and one after a read is one before it. A read that is repeated
-        loses its reply only once.
+        Otherwise only the calls that change a store are broken, since a crash before a call is
+        one after the last, and a crash after a read is one before it.
         """
         every = range(len(self.calls))
         if os.environ.get("INTENTLOG_TEST_MATRIX") == "full":
             return every
         if fault == "crash before":
             return every[:1]
-        firsts = set(map(self.calls.index, self.calls)) if fault == "reply lost" else ()
-        return [at for at in every if at not in self.reads or at in firsts]
+        return [at for at in every if at not in self.reads]
 
     def stores(self, stores):
         return replace(
