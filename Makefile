@@ -2,6 +2,10 @@ PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
 
+# Most installed modules are never imported, so each is compiled when it first is.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo dev test lint chaos matrix bench
 
 demo: $(VENV)/.server  ## A guided run on a throwaway stack. FILE=chat.json records your own.
@@ -11,7 +15,7 @@ dev: $(VENV)/.server  ## A lasting local stack, with its data in .intentlog/
 	@$(BIN)/intentlog dev
 
 test: $(VENV)/.dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 matrix: $(VENV)/.dev  ## The crash matrix, with the cases that `test` leaves out as equivalent
 	INTENTLOG_TEST_MATRIX=full $(MAKE) test ARGS=tests/faults/test_crash_matrix.py
@@ -35,13 +39,9 @@ $(BIN)/pip:
 
 $(VENV)/.server: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing intentlog into $(VENV), which takes a minute or two..."
-	@$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[server]"
+	@$(INSTALL) ".[server]"
 	@touch $@
 
-$(VENV)/.dev: $(VENV)/.server
-	@$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[server,dev]"
-	@touch $@
-
-$(VENV)/.bench: $(VENV)/.server
-	@$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[server,bench]"
-	@touch $@
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	@$(INSTALL) ".[server,$*]"
+	@touch $@ $(VENV)/.server

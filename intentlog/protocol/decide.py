@@ -59,7 +59,7 @@ class Submission(msgspec.Struct, frozen=True, omit_defaults=True):
         return (self.intent.episode, self.key.workspace_id, order.writer) if order else None
 
 
-class Item(msgspec.Struct, frozen=True, gc=False):
+class Item(NamedTuple):
     submission: Submission
     frame: Span | None  # None for a known repeat, which is not stored again.
 
@@ -135,7 +135,7 @@ class _Judge:
         self.verdict = Verdict()
 
     def answer(self, item: Item) -> Receipt | Problem:
-        submission, frame = item.submission, item.frame
+        submission, frame = item
         first = self.outcomes.get(submission.key)
         decided_in = first.batch_id if first else self.batch_id or 0
         ahead, no_earlier_than = self._take_turn(submission, decided_in)

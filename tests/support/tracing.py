@@ -15,6 +15,7 @@ from intentlog import Unavailable
 FAULTS = ("crash before", "crash after", "reply lost")
 
 _READS = ("get", "exists", "keys", "versions", "backlog", "present", "read_mark", "scroll")
+_LONG = 8
 _WRITES = re.compile("INSERT|UPDATE|DELETE")
 
 
@@ -35,14 +36,16 @@ class Tracer:
         """Return the calls to break with `fault`. `make matrix` takes them all.
 
         Otherwise only the calls that change a store are broken, since a crash before a call is
-        one after the last, and a crash after a read is one before it.
+        one after the last, and a crash after a read is one before it. In a long trace, those
+        calls take the other two faults by turns.
         """
         every = range(len(self.calls))
         if os.environ.get("INTENTLOG_TEST_MATRIX") == "full":
             return every
         if fault == "crash before":
             return every[:1]
-        return [at for at in every if at not in self.reads]
+        writes = [at for at in every if at not in self.reads]
+        return writes if len(writes) <= _LONG else writes[fault == "reply lost" :: 2]
 
     def stores(self, stores):
         return replace(
