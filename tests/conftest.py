@@ -9,12 +9,14 @@ import pytest
 from hypothesis import settings
 
 from intentlog import Client
+from intentlog.cli.running import collect_garbage_seldom
 from tests.support import servers as support
 from tests.support.processes import Processes
 from tests.support.world import World, deployment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100)
 settings.load_profile("seeded")
+collect_garbage_seldom()
 
 # Nothing of the developer's own deployment or cloud account may reach a test.
 for name in list(os.environ):

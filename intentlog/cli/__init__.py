@@ -12,7 +12,7 @@ import typer
 
 from intentlog.cli import bench, erase, intents, operations, proofs, record, setup, show
 from intentlog.cli.output import complain
-from intentlog.cli.running import exit_code, first_error
+from intentlog.cli.running import collect_garbage_seldom, exit_code, first_error
 
 app = typer.Typer(
     help="Record what AI agents do: exactly once, in order, and provably.",
@@ -57,6 +57,7 @@ def _options(
 
 
 def main() -> None:
+    collect_garbage_seldom()
     try:
         app(prog_name="intentlog")
     except Exception as raised:

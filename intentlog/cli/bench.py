@@ -10,7 +10,6 @@ from intentlog.cli.load import Load
 from intentlog.cli.output import print_json, print_table, remark, say
 from intentlog.cli.running import (
     AsJson,
-    collect_garbage_seldom,
     environment,
     need_server,
     with_stores,
@@ -62,7 +61,6 @@ def bench(
         finally:
             await tokens.revoke(stores.database, tokens.id_of(token))
 
-    collect_garbage_seldom()
     with_stores(work)
     if json:
         return print_json(result)

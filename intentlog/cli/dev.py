@@ -9,7 +9,7 @@ from pathlib import Path
 import structlog
 
 from intentlog.cli.output import say
-from intentlog.cli.running import DEV_FOLDER, collect_garbage_seldom, read_env_file, write_env_file
+from intentlog.cli.running import DEV_FOLDER, read_env_file, write_env_file
 from intentlog.cli.setup import listen_address
 from intentlog.local import LocalStack, free_port
 from intentlog.protocol.errors import IntentlogError
@@ -36,7 +36,6 @@ async def run_dev(folder: Path, stores_only: bool) -> None:
         if not stores_only:
             address = listen_address(None, env["INTENTLOG_URL"])
             await service.enter_async_context(running(settings_from(env), address=address))
-        collect_garbage_seldom()
         write_env_file(ready, env)
         service.callback(ready.unlink, missing_ok=True)
 

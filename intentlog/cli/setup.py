@@ -12,7 +12,6 @@ from intentlog.cli.running import (
     DEV_FOLDER,
     AsJson,
     DryRun,
-    collect_garbage_seldom,
     environment,
     need_server,
     run,
@@ -71,7 +70,6 @@ def serve(
 
     async def main() -> None:
         async with running(settings, [role.strip() for role in roles.split(",")], address):
-            collect_garbage_seldom()
             await asyncio.Event().wait()
 
     run(main(), interrupted=0)

@@ -41,7 +41,8 @@ async def test_the_demo_runs_from_the_wheel(wheel, processes, tmp_path):
 async def test_the_base_install_is_the_client_and_the_verifier(wheel, service, processes, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "base"], check=True)
     python, command = tmp_path / "base/bin/python", (tmp_path / "base/bin/intentlog",)
-    install = ["--python", python, "install", "--constraint", ROOT / "constraints.txt", wheel]
+    pinned = ("--constraint", ROOT / "constraints.txt")
+    install = ["--python", python, "install", "--no-compile", *pinned, wheel]
     assert (await processes.run(*install, program=PIP)).code == 0
 
     async def base(*args, **options):

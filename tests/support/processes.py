@@ -6,7 +6,10 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+from tests.support import forked
 
 INTENTLOG = (sys.executable, "-m", "intentlog")
 
@@ -47,13 +50,16 @@ class Processes:
         return process
 
     async def run(self, *args, env=None, stdin=b"", program=INTENTLOG):
+        if program == INTENTLOG and args[:1] != ("demo",):
+            start = forked.run
+        else:
+            start, args = partial(subprocess.run, capture_output=True), (*program, *args)
         done = await asyncio.to_thread(
-            subprocess.run,
-            [*program, *map(str, args)],
+            start,
+            list(map(str, args)),
             env=os.environ | (env or {}),
             cwd=self.folder,
             input=stdin,
-            capture_output=True,
             timeout=200,
         )
         result = Finished(done.returncode, done.stdout.decode(), done.stderr.decode())
