@@ -12,7 +12,6 @@ from intentlog.stores.bundle import PROBE_KEY, Stores, check_pairing
 from intentlog.stores.embedders import embedder_name
 from intentlog.stores.index import SERVER_VERSION_MIN
 from intentlog.stores.postgres import indexing, schema
-from intentlog.stores.postgres.database import TRANSACTION_TIMEOUT_SINCE
 
 Level = Literal["ok", "warn", "fail", "down"]
 
@@ -77,16 +76,8 @@ async def _postgres(stores: Stores) -> AsyncIterator[Diagnosis]:
 
 def judge_postgres(settings: Mapping[str, str]) -> list[Diagnosis]:
     major = int(settings["server_version_num"]) // 10_000
-    found = [
-        _rule(
-            "Postgres",
-            major >= TRANSACTION_TIMEOUT_SINCE,
-            f"version {major}",
-            f"Upgrade to {TRANSACTION_TIMEOUT_SINCE} or newer. Before it, a worker that is paused "
-            f"in mid-statement can keep its locks; before {_POSTGRES_MIN}, intentlog does not run.",
-            warn=major >= _POSTGRES_MIN,
-        )
-    ]
+    upgrade = f"Upgrade to {_POSTGRES_MIN} or newer."
+    found = [_rule("Postgres", major >= _POSTGRES_MIN, f"version {major}", upgrade)]
     for name in ("fsync", "synchronous_commit", "full_page_writes"):
         fix = f"Set {name} = on. Without it, a crash can lose writes that have receipts."
         found.append(_rule("Postgres", settings[name] != "off", f"{name} = {settings[name]}", fix))

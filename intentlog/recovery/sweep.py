@@ -22,7 +22,7 @@ from intentlog.recovery.replay import recover_batches
 from intentlog.recovery.report import Report
 from intentlog.settings import Ages
 from intentlog.stores.bundle import Stores, check_pairing
-from intentlog.stores.postgres import erasures
+from intentlog.stores.postgres import erasures, stalls
 
 log = structlog.get_logger()
 
@@ -49,12 +49,17 @@ async def sweep(
     open_search: OpenSearch | None = None,
 ) -> Report:
     """Make one pass. A full one also looks for objects and points that landed very late."""
-    chores = [recover_batches, *_ageing(ages or Ages()), *_TIDYING]
+    chores = [_end_stalled, recover_batches, *_ageing(ages or Ages()), *_TIDYING]
     if full:
         chores.append(tidy.delete_strays)
     if open_search:
         chores.append(partial(_erase_points, open_search=open_search, full=full))
     return await _do(stores, [*chores, complete_erasures], Report(dry_run))
+
+
+async def _end_stalled(stores: Stores, report: Report) -> None:
+    for pid in await stalls.end_stalled(stores.database, dry_run=report.dry_run):
+        report.note("ended", f"the transaction in Postgres process {pid}", "its client stalled")
 
 
 def _ageing(ages: Ages) -> list[Chore]:
@@ -95,10 +100,11 @@ class Recovery:
         self._interval_seconds = stores.lease_seconds / 3
 
     async def run(self, stop: asyncio.Event) -> None:
-        # Apart, so that an interrupted write never waits behind a long clean-up.
+        # Apart, so that no write waits behind a long clean-up, nor the freeing of a lock behind it.
         rest = partial(pause, stop, self._interval_seconds)
         async with asyncio.TaskGroup() as tasks:
             for chores, between in (
+                ([_end_stalled], rest),
                 ([partial(recover_batches, alone=self._alone)], rest),
                 (_ageing(self._ages), rest),
                 ([*_TIDYING, complete_erasures], partial(self._rest_until_an_erasure, stop)),

@@ -187,6 +187,36 @@ async def test_a_peer_takes_over_from_a_worker_that_holds_the_episodes_lock(
     assert await world.contents(episode_id) == NUMBERS
 
 
+# A worker, but one that is paused after it starts a COPY, and before it has sent the rows.
+PAUSING = """
+import asyncio, os, signal, asyncpg
+from intentlog.cli import main
+copy = asyncpg.Connection.copy_records_to_table
+async def pause():
+    await asyncio.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGSTOP)
+    yield
+asyncpg.Connection.copy_records_to_table = lambda *a, records, **k: copy(*a, records=pause(), **k)
+main()
+"""
+
+
+async def test_a_peer_takes_over_from_a_worker_that_is_paused_in_a_copy(world, processes):
+    episode_id, contents = await world.new_episode(), [b"%d" % n for n in range(100)]
+    env = world.env | {"INTENTLOG_STORE_TIMEOUT_SECONDS": "4"}
+    copying = "SELECT count(*) FROM pg_stat_progress_copy WHERE datname = current_database()"
+    async with Client.from_env(world.env) as log:
+        await submit_all(log, episode_id, contents)
+        await queue_holds(world, len(contents))
+        program = (sys.executable, "-c", PAUSING)
+        processes.start("serve", "--roles", "worker", env=env, program=program)
+        await eventually(lambda: world.value(copying))
+        async with world.serving(["worker", "recovery"]):
+            await log.flush()
+    await world.converge()
+    assert await world.contents(episode_id) == contents
+
+
 # A worker, but one that a certain content kills outright, as a fault in a C library would.
 FRAGILE = """
 import os

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 else:
     Connection = Pool = Any
 
-# The other two time-outs miss a client that is paused in the middle of a statement's messages.
-TRANSACTION_TIMEOUT_SINCE = 17
+# A transaction's application_name says how long it may keep the server waiting. See `stalls`.
+STALL_LABEL = "intentlog, stalled after"
 
 _CONNECTIONS = 12
 
@@ -64,10 +64,9 @@ class Database:
             settings: dict[str, object] = {
                 "statement_timeout": limit_ms,
                 "idle_in_transaction_session_timeout": limit_ms // 2,
+                "application_name": f"'{STALL_LABEL} {limit_ms // 2} ms'",
                 **_PLANNING,
             }
-            if connection.get_server_version().major >= TRANSACTION_TIMEOUT_SINCE:
-                settings["transaction_timeout"] = limit_ms
             await connection.execute(
                 "BEGIN ISOLATION LEVEL READ COMMITTED;"
                 + ";".join(f"SET LOCAL {name} = {value}" for name, value in settings.items())
