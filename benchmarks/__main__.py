@@ -18,24 +18,27 @@ from benchmarks.roots import seal_roots
 from intentlog.cli.running import collect_garbage_seldom
 from intentlog.local import LocalStack
 
-PEERS = {
-    "naive": [(1, 1), (2, 32)],  # Processes, and writers in each.
-    "dbos": [(2, 8), (2, 32)],
-    "limit": [(2, 2)],
-}
+Run = Callable[[LocalStack], Awaitable[writes.Measures]]
 
-RUNS: dict[str, Callable[[LocalStack], Awaitable[writes.Measures]]] = {
-    **{
-        f"{name} {count}x{each}": partial(writes.peer, name=name, processes=count, concurrency=each)
-        for name, settings in PEERS.items()
-        for count, each in settings
-    },
-    "intentlog": writes.throughput,
+
+def peer(name: str, processes: int, writers: int) -> dict[str, Run]:
+    run = partial(writes.peer, name=name, processes=processes, concurrency=writers)
+    return {f"{name} {processes}x{writers}": run}
+
+
+# A shared machine's speed drifts, so each run is close to those that it is compared with.
+RUNS: dict[str, Run] = {
+    **peer("dbos", 2, 32),
+    **peer("dbos", 2, 8),
+    **peer("limit", 2, 2),
     "two workers": writes.two_workers,
+    **peer("naive", 2, 32),
     "curve": writes.curve,
-    "slow s3": partial(writes.variant, s3_delay=0.03),
-    "http": partial(writes.variant, http=True),
+    **peer("naive", 1, 1),
     "hot": partial(writes.variant, episodes=1),
+    "http": partial(writes.variant, http=True),
+    "slow s3": partial(writes.variant, s3_delay=0.03),
+    "intentlog": writes.throughput,
     "many": partial(writes.variant, episodes=10_000),
     "drain": writes.drain,
     "roots": lambda _: seal_roots(),

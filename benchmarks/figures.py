@@ -15,6 +15,10 @@ class Figure(NamedTuple):
     at_most: bool = False
 
 
+def measured(name: str) -> Callable[[Medians], float]:
+    return lambda m: m[name]
+
+
 def ratio(top: str, bottom: str) -> Callable[[Medians], float]:
     return lambda m: m[top] / m[bottom]
 
@@ -32,10 +36,10 @@ FIGURES = [
     Figure("Writes/s: the naive writer at its best", lambda m: best(m, "naive"), PLAIN),
     Figure("Writes/s: DBOS at its best", lambda m: best(m, "dbos"), PLAIN),
     Figure("Writes/s: the bare batched limit", lambda m: best(m, "limit"), PLAIN),
-    Figure("Writes/s: intentlog, two processes", lambda m: m[TWO], PLAIN),
-    Figure("Writes/s: intentlog, one process", lambda m: m[OURS], PLAIN),
-    Figure("Indexed/s with `keyword`", lambda m: m["keyword.rate"], PLAIN),
-    Figure("Indexed/s with `minilm`", lambda m: m["minilm.rate"], PLAIN),
+    Figure("Writes/s: intentlog, two processes", measured(TWO), PLAIN),
+    Figure("Writes/s: intentlog, one process", measured(OURS), PLAIN),
+    Figure("Indexed/s with `keyword`", measured("keyword.rate"), PLAIN),
+    Figure("Indexed/s with `minilm`", measured("minilm.rate"), PLAIN),
     Figure(
         "Two processes, against the naive writer", lambda m: m[TWO] / best(m, "naive"), TIMES, 25
     ),
@@ -48,7 +52,7 @@ FIGURES = [
         TIMES,
         5,
     ),
-    Figure("One writer's p50", lambda m: m["curve.1.p50_ms"], MS),
+    Figure("One writer's p50", measured("curve.1.p50_ms"), MS),
     Figure(
         "That, against the naive writer's",
         ratio("curve.1.p50_ms", "naive 1x1.p50_ms"),
@@ -56,7 +60,7 @@ FIGURES = [
         1.7,
         at_most=True,
     ),
-    Figure("S3 PUTs for 1,000 writes", lambda m: m["intentlog.puts_per_1000"], "{:.1f}", 5, True),
+    Figure("S3 PUTs for 1,000 writes", measured("intentlog.puts_per_1000"), "{:.1f}", 5, True),
     Figure("With 1,000,000 rows stored", ratio("history.rate", "history.fresh_rate"), SHARE, 0.75),
     Figure("With 30 ms added to each S3 request", ratio("slow s3.rate", OURS), SHARE, 0.6),
     Figure("Through HTTP", ratio("http.rate", OURS), SHARE, 0.5),
@@ -79,15 +83,15 @@ FIGURES = [
     Figure(
         "Indexer with `minilm`, against bare", ratio("minilm.rate", "minilm.bare_rate"), SHARE, 0.85
     ),
-    Figure("Peak MB under load", lambda m: m["intentlog.megabytes"], PLAIN, 400, True),
+    Figure("Peak MB under load", measured("intentlog.megabytes"), PLAIN, 400, True),
     Figure(
         "Peak MB sealing 1,000,000 segments",
-        lambda m: m["history.seal_megabytes"],
+        measured("history.seal_megabytes"),
         PLAIN,
         400,
         True,
     ),
-    Figure("Seconds to seal them", lambda m: m["history.seal_seconds"], "{:.1f}"),
+    Figure("Seconds to seal them", measured("history.seal_seconds"), "{:.1f}"),
     Figure(
         "p50 during that seal, against before",
         ratio("history.sealing_p50_ms", "history.quiet_p50_ms"),
@@ -98,13 +102,13 @@ FIGURES = [
         ratio("backlog.p50_ms", "backlog.quiet_p50_ms"),
         TIMES,
     ),
-    Figure("Peak MB for a 1 GiB attachment", lambda m: m["attachment.large_megabytes"], PLAIN),
+    Figure("Peak MB for a 1 GiB attachment", measured("attachment.large_megabytes"), PLAIN),
     Figure(
         "That, against 64 MiB",
         ratio("attachment.large_megabytes", "attachment.small_megabytes"),
         "{:.2f}x",
     ),
-    Figure("Idle CPU, of one core", lambda m: m["history.idle_cpu"], "{:.1%}"),
+    Figure("Idle CPU, of one core", measured("history.idle_cpu"), "{:.1%}"),
     Figure(
         "`status` at ten times the history",
         ratio("history.status_large_ms", "history.status_small_ms"),
@@ -115,8 +119,13 @@ FIGURES = [
         ratio("history.sweep_large_ms", "history.sweep_small_ms"),
         TIMES,
     ),
-    Figure("Bytes for a write in S3", lambda m: m["history.s3_bytes"], PLAIN),
-    Figure("Bytes for a write in Postgres", lambda m: m["history.postgres_bytes"], PLAIN),
+    Figure("Cores busy with two processes", measured("two workers.cores"), "{:.2f}"),
+    *(
+        Figure(f"CPU µs for a write: {name}", measured(f"two workers.{name.lower()}_us"), PLAIN)
+        for name in ("workers", "client", "Postgres", "Redis", "MinIO")
+    ),
+    Figure("Bytes for a write in S3", measured("history.s3_bytes"), PLAIN),
+    Figure("Bytes for a write in Postgres", measured("history.postgres_bytes"), PLAIN),
 ]
 
 

@@ -58,9 +58,9 @@ async def history(stack: LocalStack, rounds: int) -> list[Measures]:
 
         async with old.serving(f"{ROLES},indexer") as server:
             await asyncio.sleep(3)
-            before = cpu_seconds(server)
+            before = cpu_seconds(server.pid)
             await asyncio.sleep(_IDLE_SECONDS)
-            once["idle_cpu"] = (cpu_seconds(server) - before) / _IDLE_SECONDS
+            once["idle_cpu"] = (cpu_seconds(server.pid) - before) / _IDLE_SECONDS
     return [result | once for result in results]
 
 

@@ -61,8 +61,14 @@ def peak_megabytes(process: Process) -> float:
     return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024 / 1e6
 
 
-def cpu_seconds(process: Process) -> float:
-    return sum(psutil.Process(process.pid).cpu_times()[:2])
+def cpu_seconds(*pids: int) -> float:
+    """What these processes and their children have used, living or ended."""
+    total = 0.0
+    for parent in map(psutil.Process, pids):
+        for process in (parent, *parent.children()):
+            with suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:4])
+    return total
 
 
 @dataclass

@@ -5,13 +5,14 @@ import json
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from urllib.parse import urlsplit
 from uuid import uuid4
 
 import msgspec
 
 from benchmarks.peers import SCHEMA
-from benchmarks.rig import Deployment, deployment, line_with, peak_megabytes, python
+from benchmarks.rig import Deployment, cpu_seconds, deployment, line_with, peak_megabytes, python
 from intentlog.cli.load import Load, records
 from intentlog.client.queue import QueueTransport
 from intentlog.client.transport import Outgoing
@@ -78,16 +79,31 @@ async def throughput(stack: LocalStack) -> Measures:
 
 async def two_workers(stack: LocalStack) -> Measures:
     """As many processes as the peers have. One Python process cannot fill both cores."""
-    async with deployment(stack) as fresh, fresh.serving(ROLES), fresh.serving("worker"):
+    async with (
+        deployment(stack) as fresh,
+        fresh.serving(ROLES) as first,
+        fresh.serving("worker") as second,
+    ):
         await asyncio.sleep(1.5)  # Until they have shared the partitions out.
         async with loaded(fresh) as load:
-            return {"rate": (await load.write(FULL, seconds=SECONDS)).rate}
+            spenders = {
+                "workers": partial(cpu_seconds, first.pid, second.pid),
+                "client": time.process_time,
+                "postgres": partial(cpu_seconds, stack.postgres.pid),
+                "redis": partial(cpu_seconds, stack.redis.pid),
+                "minio": partial(cpu_seconds, stack.minio.pid),
+            }
+            before = {name: seconds() for name, seconds in spenders.items()}
+            run = await load.write(FULL, seconds=SECONDS)
+            spent = {name: seconds() - before[name] for name, seconds in spenders.items()}
+    each = {f"{name}_us": 1e6 * seconds / len(run.latencies) for name, seconds in spent.items()}
+    return {"rate": run.rate, "cores": sum(spent.values()) / run.seconds, **each}
 
 
 async def curve(stack: LocalStack) -> Measures:
     found = {}
     async with deployment(stack) as fresh, fresh.serving(ROLES), loaded(fresh) as load:
-        for unanswered in CURVE:
+        for unanswered in reversed(CURVE):  # One writer last, just before the naive one.
             run = await load.write(unanswered, seconds=SECONDS / 2)
             found[f"{unanswered}.rate"] = run.rate
             found[f"{unanswered}.p50_ms"] = run.milliseconds(0.5)

@@ -28,7 +28,8 @@ from intentlog.stores.redis import Taken
 log = structlog.get_logger()
 
 # Lanes work on disjoint partitions, so one can compute while another waits for a store.
-LANES = 3
+# More would split a light load into smaller batches, each with the same fixed cost.
+LANES = 2
 
 _HEARTBEAT_SECONDS_MAX = 1.0
 

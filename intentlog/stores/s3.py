@@ -41,6 +41,7 @@ class Bucket:
         config = AioConfig(
             retries={"total_max_attempts": 1},  # Our callers retry, and know when that is safe.
             max_pool_connections=_CONNECTIONS,
+            user_agent="intentlog",  # The default is built twice for each request.
             # Some compatible servers refuse botocore's CRC32. Frames have checksums of their own.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
@@ -59,6 +60,7 @@ class Bucket:
         ) as client:
             # It would ask leave before sending each body, which costs a round trip.
             client.meta.events.unregister("before-call.s3", add_expect_header)
+            _keep_keys_from_the_endpoint_cache(client)
             yield cls(client, url, timeout_seconds)
 
     async def put(self, key: str, data: bytes) -> None:
@@ -158,6 +160,13 @@ class Bucket:
 @cache
 def _session() -> Any:
     return aioboto3.Session()  # It keeps the API's description, which is slow to load.
+
+
+def _keep_keys_from_the_endpoint_cache(client: Any) -> None:
+    """No endpoint rule reads the key, yet botocore 1.40 runs them all again for each new one."""
+    for operation in ("PutObject", "GetObject"):
+        inputs = client.meta.service_model.operation_model(operation).context_parameters
+        inputs[:] = [parameter for parameter in inputs if parameter.name != "Key"]
 
 
 def _code(error: ClientError) -> str:

@@ -45,7 +45,7 @@ MUTATIONS = (
         [
             Edit("stores/postgres/commit.py", "WHERE scope_id = k.scope", "WHERE false"),
             # Or the primary key would stop it.
-            Edit("stores/postgres/tables.py", "if can_copy and", "if False and"),
+            Edit("stores/postgres/tables.py", "if len(rows) >= _COPY_ROWS_MIN:", "if False:"),
             Edit(
                 "stores/postgres/tables.py",
                 '{rows_sql}"',

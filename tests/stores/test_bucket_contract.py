@@ -1,8 +1,10 @@
 """What intentlog needs of an S3 server, in a plain bucket and in a versioned one."""
 
+import json
 import secrets
 
 import pytest
+from botocore.loaders import Loader
 
 from intentlog import Unavailable
 from intentlog.local import free_port
@@ -35,6 +37,13 @@ async def test_objects_and_spans_come_back_exactly(bucket):
     assert await bucket.get("1/a", Span(9000, 10)) == b""
     assert await bucket.get("1/b") is None
     assert (await bucket.exists("1/a"), await bucket.exists("1/b")) == (True, False)
+
+
+def test_no_endpoint_rule_reads_the_key_that_we_keep_from_them():
+    rules = json.dumps(Loader().load_service_model("s3", "endpoint-rule-set-1")["rules"])
+    assert '{"ref": "Bucket"}' in rules
+    assert '"Key"' not in rules
+    assert "{Key" not in rules
 
 
 async def test_delete_removes_every_version_of_that_key_alone(bucket):

@@ -11,11 +11,12 @@ from typing import NamedTuple, Self
 
 from intentlog.protocol.generic.encoding import DIGEST_BYTES
 
+_LEAF = b"TREE_LEAF:v2:"
 _NODE = b"TREE_NODE:v2:"
 
 
 def _leaf(leaf_hash: bytes) -> bytes:
-    return sha3_256(b"TREE_LEAF:v2:" + leaf_hash).digest()
+    return sha3_256(_LEAF + leaf_hash).digest()
 
 
 def _node(left: bytes, right: bytes) -> bytes:
@@ -33,9 +34,9 @@ class Frontier(NamedTuple):
         count, peaks = self.leaf_count, list(self.peaks)
         for leaf_hash in leaf_hashes:
             # As in binary addition: each trailing 1 in the count is a peak to merge with.
-            node, carry = _leaf(leaf_hash), count
+            node, carry = sha3_256(_LEAF + leaf_hash).digest(), count
             while carry & 1:
-                node = _node(peaks.pop(), node)
+                node = sha3_256(_NODE + peaks.pop() + node).digest()
                 carry >>= 1
             peaks.append(node)
             count += 1

@@ -10,7 +10,7 @@ from intentlog.protocol.rows import IntentKey
 from intentlog.stores.postgres import context_writes
 from intentlog.stores.postgres.commit import OUTCOME, key_arrays
 from intentlog.stores.postgres.database import Database
-from intentlog.stores.postgres.tables import id_array
+from intentlog.stores.postgres.tables import id_array, opaque
 from intentlog.stores.redis import Tip
 
 
@@ -36,9 +36,8 @@ async def declare(
     sql = f"""
         WITH named AS (
             SELECT k.*, found.batch_id IS NOT NULL AS repeat
-            FROM ROWS FROM (
-                unnest($1::text::uuid[]), unnest($2::text::int[]),
-                unnest($3::text::uuid[]), unnest($4::text::uuid[])
+            FROM unnest(
+                {opaque(1, "uuid")}, {opaque(2, "int")}, {opaque(3, "uuid")}, {opaque(4, "uuid")}
             ) AS k(scope, workspace, id, episode) LEFT JOIN {OUTCOME} found ON true
         ), batch AS (
             INSERT INTO intentlog.batches (intent_count, intent_ids, episode_ids, lease_expires_at)

@@ -19,8 +19,15 @@ from intentlog.protocol.rows import (
 )
 from intentlog.stores.postgres import erasing, nodes, tables
 from intentlog.stores.postgres.database import Connection, Database
+from intentlog.stores.postgres.tables import id_array, opaque
 
-KEYS = "unnest($1::text::uuid[], $2::text::int[], $3::text::uuid[]) AS k(scope, workspace, id)"
+
+def _keys(first: int) -> str:
+    """Return the rows of three `key_arrays`, which start at parameter number `first`."""
+    arrays = map(opaque, range(first, first + 3), ("uuid", "int", "uuid"))
+    return f"unnest({', '.join(arrays)}) AS k(scope, workspace, id)"
+
+
 # LATERAL with a LIMIT is always one index probe for each key, whatever the statistics say.
 OUTCOME = f"""LATERAL (
     SELECT {tables.columns(OutcomeRow)} FROM intentlog.outcomes
@@ -54,12 +61,14 @@ async def commit(
 
 
 async def find_outcome(database: Database, key: IntentKey) -> OutcomeRow | None:
-    rows = await database.fetch(f"SELECT found.* FROM {KEYS}, {OUTCOME} found", *key_arrays([key]))
+    rows = await database.fetch(
+        f"SELECT found.* FROM {_keys(1)}, {OUTCOME} found", *key_arrays([key])
+    )
     return OutcomeRow(*rows[0]) if rows else None
 
 
 def key_arrays(keys: Collection[tuple[UUID, int, UUID]]) -> Iterable[str]:
-    return map(tables.id_array, zip(*keys, strict=True)) if keys else ["{}"] * 3
+    return map(id_array, zip(*keys, strict=True)) if keys else ["{}"] * 3
 
 
 async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
@@ -71,9 +80,9 @@ async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
     episodes = await tx.fetch(
         f"""
         SELECT {tables.columns(EpisodeRow)} FROM intentlog.episodes
-        WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE
+        WHERE id = ANY({opaque(1, "uuid")}) ORDER BY id FOR NO KEY UPDATE
         """,
-        list(named),
+        id_array(list(named)),
     )
     now, outcomes, turns = await _outcomes_and_turns(tx, submissions)
     absent = list(named - {row["id"] for row in episodes})
@@ -96,15 +105,12 @@ async def _outcomes_and_turns(
     [(now, outcomes, turns)] = await tx.fetch(
         f"""
         SELECT date_trunc('milliseconds', clock_timestamp()),
-               ARRAY(SELECT found FROM {KEYS}, {OUTCOME} found),
+               ARRAY(SELECT found FROM {_keys(1)}, {OUTCOME} found),
                ARRAY(
-                   SELECT found
-                   FROM unnest($4::text::uuid[], $5::text::int[], $6::text::uuid[])
-                       AS k(episode, workspace, id),
-                   LATERAL (
+                   SELECT found FROM {_keys(4)}, LATERAL (
                        SELECT episode_id, workspace_id, writer, next_n, batch_id
                        FROM intentlog.writers
-                       WHERE episode_id = k.episode AND workspace_id = k.workspace AND writer = k.id
+                       WHERE episode_id = k.scope AND workspace_id = k.workspace AND writer = k.id
                        LIMIT 1
                    ) found
                )

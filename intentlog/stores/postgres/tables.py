@@ -26,7 +26,7 @@ from intentlog.protocol.rows import (
     SealRow,
     SegmentRow,
 )
-from intentlog.stores.postgres.database import TRANSACTION_TIMEOUT_SINCE, Connection, Database
+from intentlog.stores.postgres.database import Connection, Database
 
 TABLES: dict[type, str] = {
     EpisodeRow: "intentlog.episodes",
@@ -97,6 +97,14 @@ def id_array(values: Sequence[UUID | int]) -> str:
     return f"{{{msgspec.json.encode(values).decode()[1:-1]}}}"
 
 
+def opaque(number: int, element: str) -> str:
+    """Return a parameter that holds an `id_array`, with its length hidden from the planner.
+
+    Seeing a short one, Postgres would plan the statement anew each time, at more cost than the run.
+    """
+    return f"(SELECT ${number}::text::{element}[])::{element}[]"
+
+
 class Writes:
     """Changes that go to Postgres as one statement. A small batch's time is in its round trips."""
 
@@ -111,9 +119,7 @@ class Writes:
         self._arguments += arguments
 
     async def insert(self, row_type: type, rows: Sequence[tuple[Any, ...]]) -> None:
-        # A client that is paused in a COPY keeps its locks, unless its transaction can time out.
-        can_copy = self._tx.get_server_version().major >= TRANSACTION_TIMEOUT_SINCE
-        if can_copy and len(rows) >= _COPY_ROWS_MIN:
+        if len(rows) >= _COPY_ROWS_MIN:
             schema, table = TABLES[row_type].split(".")
             await self._tx.copy_records_to_table(
                 table, schema_name=schema, columns=list(_fields(row_type)), records=rows

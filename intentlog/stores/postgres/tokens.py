@@ -82,7 +82,7 @@ async def authenticate(database: Database, tokens: Collection[bytes]) -> dict[by
     rows = await database.fetch(
         """
         SELECT token_hash, id, workspace_id, scopes FROM intentlog.tokens
-        WHERE token_hash = ANY($1) AND revoked_at IS NULL
+        WHERE token_hash = ANY((SELECT $1::bytea[])::bytea[]) AND revoked_at IS NULL
         """,
         list(by_hash),
     )
