@@ -37,7 +37,7 @@ def _command(arguments, env, cwd, streams):
     os.environ.update(env)
     for number, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR), number)
-    sys.stdin, sys.argv = os.fdopen(0), ["intentlog", *arguments]
+    sys.stdin, sys.argv = os.fdopen(0, closefd=False), ["intentlog", *arguments]
     from intentlog.cli import main
 
     main()
