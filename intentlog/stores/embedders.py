@@ -7,7 +7,9 @@ import asyncio
 import logging
 import math
 import os
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
@@ -140,6 +142,11 @@ class _MiniLM:
                 dim=384,
                 model_file=self.WEIGHTS,
             )
+        # The model fills every core, and commits come first. On Linux, this lowers the priority of
+        # the calling thread alone, and the threads that the model starts inherit it.
+        if sys.platform == "linux":
+            with suppress(PermissionError):
+                os.nice(10)
         self._model = TextEmbedding(
             self.name,
             cache_dir=str(cache),

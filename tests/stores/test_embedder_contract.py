@@ -194,3 +194,13 @@ def test_a_failed_download_suggests_the_keyword_embedder(hub: RefusingHub, tmp_p
     assert str(tmp_path / "intentlog/models") in failed.stdout
     assert failed.stderr == ""
     assert all("all-MiniLM-L6-v2" in path for path in hub.paths)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a priority for each thread")
+async def test_the_model_runs_at_a_lower_priority_than_the_caller():
+    before, threads = os.nice(0), set(threading.enumerate())
+    embedder = await load_embedder("minilm")
+    await embedder.embed_query("walrus")
+    [its] = [t for t in set(threading.enumerate()) - threads if t.name == "intentlog-embedder"]
+    assert os.getpriority(os.PRIO_PROCESS, its.native_id) == min(19, before + 10)
+    assert os.nice(0) == before
