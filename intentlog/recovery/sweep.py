@@ -58,8 +58,9 @@ async def sweep(
 
 
 async def _end_stalled(stores: Stores, report: Report) -> None:
-    for pid in await stalls.end_stalled(stores.database, dry_run=report.dry_run):
-        report.note("ended", f"the transaction in Postgres process {pid}", "its client stalled")
+    with report.attempt("ending stalled transactions"):
+        for pid in await stalls.end_stalled(stores.database, dry_run=report.dry_run):
+            report.note("ended", f"the transaction in Postgres process {pid}", "its client stalled")
 
 
 def _ageing(ages: Ages) -> list[Chore]:

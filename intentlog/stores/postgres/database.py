@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 else:
     Connection = Pool = Any
 
-# A transaction's application_name says how long it may keep the server waiting. See `stalls`.
-STALL_LABEL = "intentlog, stalled after"
+# A transaction's application_name says how long it may last. See `stalls`.
+DEADLINE_LABEL = "intentlog, deadline"
 
 _CONNECTIONS = 12
 
@@ -64,7 +64,7 @@ class Database:
             settings: dict[str, object] = {
                 "statement_timeout": limit_ms,
                 "idle_in_transaction_session_timeout": limit_ms // 2,
-                "application_name": f"'{STALL_LABEL} {limit_ms // 2} ms'",
+                "application_name": f"'{DEADLINE_LABEL} {limit_ms} ms'",
                 **_PLANNING,
             }
             await connection.execute(
