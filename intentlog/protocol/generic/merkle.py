@@ -34,6 +34,7 @@ class Frontier(NamedTuple):
         count, peaks = self.leaf_count, list(self.peaks)
         for leaf_hash in leaf_hashes:
             # As in binary addition: each trailing 1 in the count is a peak to merge with.
+            # `_leaf` and `_node` are written out, since a seal runs this loop for every segment.
             node, carry = sha3_256(_LEAF + leaf_hash).digest(), count
             while carry & 1:
                 node = sha3_256(_NODE + peaks.pop() + node).digest()
