@@ -7,7 +7,7 @@ import httpx
 import msgspec
 import pytest
 
-from intentlog.api.server import make_app
+from intentlog.api.app import make_app
 from intentlog.protocol.limits import CONTENT_BYTES_MAX, REQUEST_BYTES_MAX
 from intentlog.stores.postgres import tokens
 from tests.support.world import eventually, intent

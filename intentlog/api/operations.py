@@ -1,0 +1,5 @@
+"""Operators' routes."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/v1/operations")
