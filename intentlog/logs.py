@@ -1,13 +1,21 @@
 """Logs go to standard error: readable on a terminal, and one JSON object a line elsewhere."""
 
 import logging
+import os
 import sys
 from uuid import UUID
 
 import structlog
 
+from intentlog.protocol.errors import BadSetup
 
-def configure_logs(level: int = logging.INFO) -> None:
+_LEVELS = ("debug", "info", "warning", "error")
+
+
+def configure_logs(default: str = "info") -> None:
+    name = (os.environ.get("INTENTLOG_LOG_LEVEL") or default).lower()
+    if name not in _LEVELS:
+        raise BadSetup(f"INTENTLOG_LOG_LEVEL must be one of {', '.join(_LEVELS)}.")
     renderer: list[structlog.typing.Processor]
     if sys.stderr.isatty():
         # Rich's tracebacks would print local variables, which hold content and secrets.
@@ -25,7 +33,7 @@ def configure_logs(level: int = logging.INFO) -> None:
     ]
     structlog.configure(
         processors=[*shared, *renderer],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
+        wrapper_class=structlog.make_filtering_bound_logger(name),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
     # Libraries' own warnings take the same form. Below that level they log URLs and bodies.

@@ -7,9 +7,22 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 
-from intentlog.protocol.errors import Unavailable
+from intentlog.protocol.errors import (
+    EpisodeFinished,
+    KeyConflict,
+    Unauthorized,
+    Unavailable,
+    UnknownEpisode,
+    WriteFailed,
+)
 
 STORES = ("s3", "postgres", "redis", "qdrant")
 
@@ -17,6 +30,7 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 def _counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -41,6 +55,13 @@ phase_seconds = _histogram(
 store_seconds = _histogram("store_call_duration_seconds", "Calls to a store.", _SECONDS, "store")
 http_seconds = _histogram("http_request_duration_seconds", "API requests.", _SECONDS, "route")
 
+# A series that starts at 1 shows no increase, so those that matter start at 0.
+for _error in (UnknownEpisode, EpisodeFinished, KeyConflict, Unauthorized, WriteFailed):
+    refusals.labels(_error.code)
+for _action in ("committed", "coordinated", "abandoned", "failed"):
+    recovery_actions.labels(_action)
+for _phase in ("queued", "declared", "stored", "committed", "coordinated"):
+    phase_seconds.labels(_phase)
 _BY_STORE = {name: (store_seconds.labels(name), store_errors.labels(name)) for name in STORES}
 
 

@@ -1,13 +1,14 @@
 """Run any set of roles in one process. If one of them dies, they all stop, loudly."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import structlog
 
+from intentlog.api.listener import Server, listen
+from intentlog.api.probes import Probes
 from intentlog.coordinator.indexer import Indexer
 from intentlog.coordinator.sealer import Sealer
 from intentlog.coordinator.search import Search
@@ -20,13 +21,14 @@ from intentlog.stores.bundle import Stores, open_stores, prepare
 log = structlog.get_logger()
 
 ROLES = ("worker", "indexer", "sealer", "recovery", "api")
+ANY_PORT = ("127.0.0.1", 0)
 
 Role = Callable[[asyncio.Event], Awaitable[None]]
 
 
 @asynccontextmanager
 async def running(
-    settings: Settings, roles: Collection[str] = ROLES, address: tuple[str, int] | None = None
+    settings: Settings, roles: Collection[str] = ROLES, address: tuple[str, int] = ANY_PORT
 ) -> AsyncIterator[Stores]:
     """Run `roles` for as long as the block does, then give them a bounded time to drain."""
     if not roles or not set(roles) <= set(ROLES):
@@ -43,19 +45,30 @@ async def running(
             "sealer": Sealer(stores).run,
             "recovery": Recovery(stores, alone, settings.ages).run,
         }
+        index = None
         if "indexer" in roles or "api" in roles:
             search = await stack.enter_async_context(Search.open(stores, settings))
-            runs["indexer"] = Indexer(stores, search).run
-            if "api" in roles:
-                from intentlog.api.server import serve_api  # A bare worker does without FastAPI.
-
-                listener = stack.enter_context(_listen(address))
-                runs["api"] = partial(serve_api, settings, stores, search, listener)
+            runs["indexer"], index = Indexer(stores, search).run, search.index
 
         stop = asyncio.Event()
+        probes = Probes(stores, index, roles, stop)
+        listener = stack.enter_context(listen(address))
+        chores: dict[str, Role] = {"gauges": probes.gauges.hold_leases}
+        if "api" in roles:
+            from intentlog.api.server import serve_api  # A bare worker does without FastAPI.
+
+            runs["api"] = partial(serve_api, settings, stores, search, probes, listener)
+        else:
+            chores["probes"] = partial(Server(probes.before()).serve_until, listener)
+
+        chosen = {role: runs[role] for role in ROLES if role in roles}
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(_supervise(r, runs[r], stop), name=r) for r in set(roles)]
-            log.info("serving", roles=",".join(role for role in ROLES if role in roles))
+            tasks = [
+                group.create_task(_supervise(name, run, stop), name=name)
+                for name, run in (chosen | chores).items()
+            ]
+            host, port = listener.getsockname()[:2]
+            log.info("serving", roles=",".join(chosen), host=host, port=port)
             try:
                 yield stores
             finally:
@@ -75,18 +88,3 @@ async def _supervise(name: str, run: Role, stop: asyncio.Event) -> None:
     except Exception:
         log.exception("role died, so the process stops")
         raise
-
-
-def _listen(address: tuple[str, int] | None) -> socket.socket:
-    if address is None:
-        raise BadSetup("The api role needs an address to listen on.")
-    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-    try:
-        listener = socket.create_server(address, family=family, backlog=1024)
-    except OSError as error:
-        raise BadSetup(
-            f"Cannot listen on {address[0]}:{address[1]} ({error.strerror}). "
-            "Stop what is there, or choose another address with --listen."
-        ) from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # Connections inherit it.
-    return listener

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import structlog
 from hypothesis import settings
 
 from intentlog import Client
@@ -17,6 +18,7 @@ from tests.support.world import World, deployment
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 collect_garbage_seldom()
+structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("info"))
 
 # Nothing of the developer's own deployment or cloud account may reach a test.
 for name in list(os.environ):

@@ -1,5 +1,6 @@
 """Serve HTTP inside our event loop."""
 
+import asyncio
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,12 @@ class Server(uvicorn.Server):
             timeout_keep_alive=75,  # Longer than clients keep a connection: they hang up first.
         )
         super().__init__(config)
+
+    async def serve_until(self, listener: socket.socket, stop: asyncio.Event) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.serve([listener]))
+            await stop.wait()
+            self.should_exit = True
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -2,13 +2,18 @@
 
 import asyncio
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import msgspec
+from msgspec.structs import replace
+
+from intentlog import metrics
 from intentlog.client.queue import QueueTransport
 from intentlog.client.transport import Outgoing
 from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.limits import INTENT_BYTES_MAX
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.wire import WAIT_SECONDS, Answer, HttpEntry, parse_intent
 
@@ -32,17 +37,27 @@ class Relay:
         self._requests: dict[int, _Request] = {}
         self._numbers = itertools.count()
 
-    async def write(self, token: str, entries: Sequence[HttpEntry]) -> list[Answer]:
-        """Return the answers that come in time, in the order of their entries."""
+    async def write(
+        self, token: str, entries: Sequence[HttpEntry], trace: Mapping[str, str] | None = None
+    ) -> list[Answer]:
+        """Return the answers that come in time, in the order of their entries.
+
+        `trace` is the request's trace context, for the intents that have none of their own.
+        """
         number, request = next(self._numbers), _Request(entries)
         outgoing = []
         for position, entry in enumerate(entries):
             intent = bytes(entry.intent)
             try:
-                partition = partition_of(parse_intent(intent, len(entry.content)).episode)
+                parsed = parse_intent(intent, len(entry.content))
             except InvalidRequest as error:
+                metrics.refusals.labels(error.code).inc()
                 request.answer(position, Answer.of("", error.problem()))
             else:
+                if trace and parsed.traceparent is None:
+                    traced = msgspec.json.encode(replace(parsed, **trace))
+                    intent = traced if len(traced) <= INTENT_BYTES_MAX else intent
+                partition = partition_of(parsed.episode)
                 outgoing.append(Outgoing(partition, intent, entry.content, f"{number}.{position}"))
         if outgoing:
             self._requests[number] = request

@@ -5,6 +5,7 @@ import socket
 
 from intentlog.api.app import make_app
 from intentlog.api.listener import Server
+from intentlog.api.probes import Probes
 from intentlog.api.relay import Relay
 from intentlog.api.requests import Backend
 from intentlog.api.retrieval_log import RetrievalLog
@@ -19,11 +20,17 @@ _LAST_ANSWERS_SECONDS = 1
 
 
 async def serve_api(
-    settings: Settings, stores: Stores, search: Search, listener: socket.socket, stop: asyncio.Event
+    settings: Settings,
+    stores: Stores,
+    search: Search,
+    probes: Probes,
+    listener: socket.socket,
+    stop: asyncio.Event,
 ) -> None:
     queue = QueueTransport(settings.redis_url, settings.store_timeout_seconds)
     relay, retrievals = Relay(queue), RetrievalLog(stores.database)
-    server = Server(make_app(Backend(stores, search, relay, retrievals, Slots())))
+    app = make_app(Backend(stores, search, relay, retrievals, Slots()), settings)
+    server = Server(probes.before(app))
     try:
         async with asyncio.TaskGroup() as tasks:
             listening = tasks.create_task(keep_at(relay.listen, asyncio.Event()))

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from intentlog.cli import bench, erase, intents, operations, proofs, record, setup, show
+from intentlog.cli import bench, erase, intents, operations, proofs, record, setup, show, status
 from intentlog.cli.output import complain
 from intentlog.cli.running import collect_garbage_seldom, exit_code, first_error
 
@@ -33,7 +33,7 @@ for _panel, _commands in {
         erase.erase,
     ],
     "Operate": [
-        operations.status,
+        status.status,
         operations.sweep,
         operations.check,
         operations.reindex,

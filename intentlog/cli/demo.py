@@ -1,7 +1,6 @@
 """`intentlog demo`: the main job on a throwaway stack, with a real crash in the middle."""
 
 import json
-import logging
 import os
 import subprocess
 import sys
@@ -41,7 +40,7 @@ _PAD = "   "
 
 
 async def run_demo(file: Path | None, query: str | None) -> None:
-    configure_logs(logging.WARNING)
+    configure_logs("warning")
     conversation, *others = transcripts.read_conversations(file or _TRANSCRIPT)
     *earlier, last = conversation.messages
 

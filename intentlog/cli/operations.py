@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import MofNCompleteColumn, Progress
 
-from intentlog.cli.output import age, counted, err, print_json, print_table, say
+from intentlog.cli.output import counted, err, print_json, say
 from intentlog.cli.running import AsJson, DryRun, environment, need_server, with_stores
 from intentlog.client.client import TIMEOUT_SECONDS
 from intentlog.client.http import Api
@@ -20,43 +20,6 @@ if TYPE_CHECKING:
     from intentlog.recovery.report import Report
     from intentlog.stores.bundle import Stores
     from intentlog.stores.index import Index
-
-_WAITS_FOR = {
-    "queued": "a worker",
-    "declared": "S3, then the commit",
-    "committed": "Redis",
-    "coordinated": "the index",
-}
-
-
-def status(json: AsJson = False) -> None:
-    """Show how many intents are in each phase, and for how long."""
-    need_server()
-    from intentlog.recovery.status import read_status
-
-    found = with_stores(read_status)
-    if json:
-        print_json(found)
-    else:
-        print_table(
-            ("PHASE", "INTENTS", "OLDEST", "WAITING FOR"),
-            (
-                (phase, f"{backlog.count:,}", age(backlog.oldest_seconds), _WAITS_FOR[phase])
-                for phase, backlog in found.phases.items()
-            ),
-        )
-        say()
-        if found.workers is not None:
-            say(f"workers   {len(found.workers) or 'none running'}")
-        for name, backlog in found.waiting.items():
-            label = name.replace("_", " ")
-            if backlog.count:
-                say(f"{label}: {backlog.count:,}, oldest {age(backlog.oldest_seconds)}")
-        for store, trouble in found.stores.items():
-            say(f"{store:<9} {trouble or 'answers'}", "red" if trouble else "")
-    if any(found.stores.values()):
-        raise typer.Exit(3)
-    raise typer.Exit(1 if found.waiting["seal_alarms"].count else 0)
 
 
 def sweep(

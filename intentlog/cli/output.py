@@ -59,12 +59,16 @@ def print_json(value: object) -> None:
     write_out(as_json(value) + "\n")
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """Align columns without ever folding one, so that ids can be copied and lines searched."""
     lines = [header, *([one_line(str(cell), 200) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        say("  ".join(map(set_cell_size, line, widths)).rstrip(), "bold" if line is header else "")
+    return ["  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for number, line in enumerate(table_lines(header, rows)):
+        say(line, "" if number else "bold")
 
 
 def instant(value: datetime) -> str:

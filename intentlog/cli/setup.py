@@ -47,8 +47,10 @@ def dev(
     """Run a lasting local stack. Once it is ready, its settings are in DIR/env."""
     need_server()
     from intentlog.cli.dev import run_dev
+    from intentlog.tracing import exporting
 
-    run(run_dev(folder, stores_only), interrupted=0)
+    with exporting():
+        run(run_dev(folder, stores_only), interrupted=0)
 
 
 def serve(
@@ -57,22 +59,30 @@ def serve(
     ),
     listen: Annotated[
         str | None,
-        typer.Option(metavar="HOST:PORT", help="By default, loopback at INTENTLOG_URL's port."),
+        typer.Option(
+            metavar="HOST:PORT",
+            help="For the API and /metrics. By default, loopback at INTENTLOG_URL's port or, "
+            "with no api role, at a free one.",
+        ),
     ] = None,
 ) -> None:
     """Run the service. It migrates the database first, if that is needed."""
     need_server()
-    from intentlog.service import running
+    from intentlog.service import ANY_PORT, running
     from intentlog.settings import Settings
+    from intentlog.tracing import exporting
 
-    env = environment()
+    env, chosen = environment(), [role.strip() for role in roles.split(",")]
     settings, address = Settings.from_env(env), listen_address(listen, env.get("INTENTLOG_URL"))
+    if listen is None and "api" not in chosen:
+        address = ANY_PORT  # INTENTLOG_URL's port is for the API, which may yet start.
 
     async def main() -> None:
-        async with running(settings, [role.strip() for role in roles.split(",")], address):
+        async with running(settings, chosen, address):
             await asyncio.Event().wait()
 
-    run(main(), interrupted=0)
+    with exporting():
+        run(main(), interrupted=0)
 
 
 def listen_address(listen: str | None, url: str | None) -> tuple[str, int]:

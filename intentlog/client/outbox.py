@@ -18,6 +18,7 @@ from uuid import UUID, uuid4
 import msgspec
 
 from intentlog.client.pending import Pending
+from intentlog.client.trace import current_trace
 from intentlog.client.transport import Outgoing, Transport
 from intentlog.protocol.errors import (
     InvalidRequest,
@@ -176,7 +177,9 @@ class Outbox:
         try:
             intent_id = next(self._ids) if key is None else None
             now_ms = time.time_ns() // 1_000_000
-            intent = Intent(WIRE_VERSION, episode_id, op(), intent_id, key, time_ms=now_ms)
+            intent = Intent(
+                WIRE_VERSION, episode_id, op(), intent_id, key, None, now_ms, **current_trace()
+            )
             encoded = msgspec.json.encode(intent)
         except UnicodeError:
             raise malformed("a string in it is not valid Unicode") from None

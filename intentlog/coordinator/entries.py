@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import structlog
 
+from intentlog import metrics
 from intentlog.coordinator import steps
 from intentlog.coordinator.admission import admit
 from intentlog.coordinator.patience import patiently
@@ -29,6 +30,8 @@ async def write_entries(
             admitted.append(admit(queued.entry, principals))
         except IntentlogError as error:
             turned_away.append((parse_reply(queued.entry.reply), error.problem()))
+    for _, problem in turned_away:
+        metrics.refusals.labels(problem.code).inc()
     if turned_away:
         log.warning("entries turned away", **Counter(why.code for _, why in turned_away))
     if not admitted:

@@ -10,6 +10,7 @@ from functools import partial
 
 import structlog
 
+from intentlog import metrics
 from intentlog.coordinator.patience import keep_at, renewing
 from intentlog.coordinator.points import erase_points, placed_passages, point_id
 from intentlog.coordinator.search import Search
@@ -62,8 +63,10 @@ class Indexer:
                     await indexing.set_aside(database, batch_id, str(error))
             await filler.flush()
             advance = partial(self._advance_mark, row.collection)
-            completed = await indexing.complete(database, row, claimed, advance)
-        if not completed:
+            waits = await indexing.complete(database, row, claimed, advance)
+        for seconds in waits or ():
+            metrics.phase_seconds.labels("coordinated").observe(seconds)
+        if waits is None:
             await batches.renew(database, claimed, 0)  # The index changed meanwhile. Start over.
         return len(claimed)
 

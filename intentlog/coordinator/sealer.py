@@ -7,6 +7,7 @@ from uuid import UUID
 
 import structlog
 
+from intentlog import metrics
 from intentlog.coordinator import direct
 from intentlog.coordinator.members import changed, checked_members
 from intentlog.coordinator.patience import keep_at, renewing
@@ -133,6 +134,7 @@ class Sealer:
                 why = f"The sealer's {write.intent.op.ledger_name} failed. {result.message}"
                 await self._alarm(episode_id, why, going)
             elif isinstance(write.intent.op, SealEpisode) and not isinstance(result, Problem):
+                metrics.seals.inc()
                 log.info("episode sealed", episode_id=episode_id)
 
     async def _alarm(self, episode_id: UUID, why: str, going: set[UUID]) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import asyncpg
 import structlog
 
+from intentlog.coordinator.journey import Journey
 from intentlog.coordinator.patience import patiently, renewing
 from intentlog.protocol.decide import Item, Submission, Verdict, decide
 from intentlog.protocol.errors import BadSetup, Problem, Unavailable
@@ -24,7 +25,7 @@ from intentlog.stores.bundle import Stores
 from intentlog.stores.pack import write_pack
 from intentlog.stores.postgres import batches, objects
 from intentlog.stores.postgres.commit import commit as commit_transaction
-from intentlog.stores.redis import Queued, Tip
+from intentlog.stores.redis import Queued, Tip, earliest_ns
 
 log = structlog.get_logger()
 
@@ -56,16 +57,23 @@ async def write(
     Return None if someone else closed the batch first. The entries then stay queued, and their
     next reading finds in Postgres which of them were decided.
     """
-    batch = await patiently(declare, stores, submissions)
+    journey = Journey(earliest_ns(entries))
+    with journey.step("declare"):
+        batch = await patiently(declare, stores, submissions)
+    journey.carries(batch.id, batch.items)
     held = [batch.id] if batch.id else []
     renew = partial(batches.renew, stores.database, held, stores.lease_seconds)
     async with renewing(renew, stores.lease_seconds, LEASES_PER_BATCH):
         if batch.id:
-            await patiently(stores.bucket.put, batch.key, batch.pack)
-        verdict = await patiently(commit, stores, batch.id, batch.items, failures)
+            with journey.step("store"):
+                await patiently(stores.bucket.put, batch.key, batch.pack)
+        with journey.step("commit"):
+            verdict = await patiently(commit, stores, batch.id, batch.items, failures)
         if verdict is not None:
             results = [*results_of(batch.items, verdict), *turned_away]
-            await patiently(coordinate, stores, batch.id, tips_of(verdict), results, entries)
+            with journey.step("coordinate"):
+                await patiently(coordinate, stores, batch.id, tips_of(verdict), results, entries)
+            journey.end(verdict)
         elif batch.id:
             log.info("batch was closed elsewhere", batch_id=batch.id)
             await patiently(objects.revisit, stores.database, batch.key)
@@ -136,9 +144,9 @@ async def commit(
                 f"Postgres cannot commit batch {batch_id} ({type(fault).__name__}), and no one "
                 "intent is the cause. Nothing was lost. Look in the server's log."
             ) from fault
-        log.error(
-            "intent failed", batch_id=batch_id, intent_id=culprit.intent_id, error=failures[culprit]
-        )
+        episode_id = items[bad - 1].submission.intent.episode
+        ids = {"batch_id": batch_id, "intent_id": culprit.intent_id, "episode_id": episode_id}
+        log.error("intent failed", **ids, error=failures[culprit])
     return error
 
 

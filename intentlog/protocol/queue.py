@@ -23,6 +23,7 @@ TTL_SECONDS = {
     "inbox": 300,
     "tip": 300,
     "workers": 300,
+    "reporter": 3600,  # At most. It lasts as long as a lease.
 }
 
 

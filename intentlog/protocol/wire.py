@@ -1,5 +1,6 @@
 """What a client says and what it is told, the same over the queue and over HTTP."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 from uuid import UUID, uuid5
 
@@ -17,6 +18,8 @@ WIRE_VERSION: Literal[1] = 1
 WAIT_SECONDS = 10
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]  # Exact in any language's JSON.
+TRACE_CHARS_MAX = 512
+TraceHeader = Annotated[str, msgspec.Meta(max_length=TRACE_CHARS_MAX)]
 
 
 class Order(msgspec.Struct, frozen=True, gc=False, forbid_unknown_fields=True):
@@ -39,6 +42,9 @@ class Intent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     key: Label | None = None
     order: Order | None = None
     time_ms: Count | None = None  # The client's clock. Kept as a claim, and never relied on.
+    # The caller's W3C trace context. One that does not parse is ignored, as that standard asks.
+    traceparent: TraceHeader | None = None
+    tracestate: TraceHeader | None = None
 
     def __post_init__(self) -> None:
         if (self.id is None) == (self.key is None):
@@ -127,6 +133,12 @@ def parse_intent(data: bytes, content_bytes: int) -> Intent:
     if content_bytes and not intent.op.takes_content:
         raise malformed("this operation takes no content")
     return intent
+
+
+def trace_fields(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return those of an intent's fields that these headers give. No trace may fail a write."""
+    found = {name: headers.get(name, "") for name in ("traceparent", "tracestate")}
+    return {name: value for name, value in found.items() if 0 < len(value) <= TRACE_CHARS_MAX}
 
 
 def malformed(reason: object) -> InvalidRequest:

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from intentlog.coordinator import steps
+from intentlog.coordinator.journey import Journey
 from intentlog.coordinator.patience import renewing
 from intentlog.protocol.decide import Item
 from intentlog.protocol.errors import CorruptData
@@ -70,11 +71,16 @@ async def _commit(stores: Stores, batch_id: int, items: list[Item]) -> bool:
     database, lease_seconds = stores.database, stores.lease_seconds
     if not await batches.claim_for_replay(database, batch_id, lease_seconds):
         return False
+    journey = Journey(replay=True)
+    journey.carries(batch_id, items)
     async with renewing(partial(batches.renew, database, [batch_id], lease_seconds), lease_seconds):
-        verdict = await steps.commit(stores, batch_id, items)
+        with journey.step("commit"):
+            verdict = await steps.commit(stores, batch_id, items)
         if verdict is None:
             return False
         # The queue's entries stay. Only a worker that has read them knows them to be answered.
         results = steps.results_of(items, verdict)
-        await steps.coordinate(stores, batch_id, steps.tips_of(verdict), results)
+        with journey.step("coordinate"):
+            await steps.coordinate(stores, batch_id, steps.tips_of(verdict), results)
+    journey.end(verdict)
     return True

@@ -1,17 +1,28 @@
 """What is under way, read from the stores themselves. A store that is down hides only its part."""
 
 import asyncio
+import time
 from collections.abc import Awaitable
-from typing import TypeVar
+from datetime import UTC, datetime
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from intentlog.protocol.errors import Unavailable
 from intentlog.protocol.views import Backlog
+from intentlog.recovery.diagnosis import NAMES, Trouble, diagnose
 from intentlog.stores.bundle import MARKER_KEY, Stores
+from intentlog.stores.index import Index
 from intentlog.stores.postgres import backlog
 
 T = TypeVar("T")
+
+_PATIENCE_SECONDS = 5.0  # Short, since a store that hangs is the very thing to report.
+
+
+class Probe(NamedTuple):
+    seconds: float
+    trouble: str | None
 
 
 class ServiceStatus(msgspec.Struct):
@@ -19,25 +30,69 @@ class ServiceStatus(msgspec.Struct):
     waiting: dict[str, Backlog]  # What else waits for a role, or for an operator.
     workers: list[str] | None
     stores: dict[str, str | None]  # What is wrong with each. None if it answers.
+    store_seconds: dict[str, float]  # How long each of those that answer took.
+    throughput: backlog.Throughput | None
+    troubles: list[Trouble]
 
 
-async def read_status(stores: Stores) -> ServiceStatus:
-    trouble: dict[str, str | None] = {"s3": None, "postgres": None, "redis": None}
+async def probe_stores(stores: Stores, index: Index | None, seconds: float) -> dict[str, Probe]:
+    async def probe(store: str, call: Awaitable[object]) -> Probe:
+        start, trouble = time.perf_counter(), None
+        try:
+            await _within(seconds, store, call)
+        except Unavailable as error:
+            trouble = str(error)
+        return Probe(time.perf_counter() - start, trouble)
+
+    calls: dict[str, Awaitable[object]] = {
+        "s3": stores.bucket.get(MARKER_KEY),
+        "postgres": stores.database.fetch("SELECT"),
+        "redis": stores.queue.backlog([0]),
+    }
+    if index:
+        calls["qdrant"] = index.version()
+    return dict(zip(calls, await asyncio.gather(*map(probe, calls, calls.values())), strict=True))
+
+
+async def read_status(
+    stores: Stores, index: Index | None = None, seconds: float = _PATIENCE_SECONDS
+) -> ServiceStatus:
+    failed: dict[str, str] = {}
 
     async def ask(store: str, call: Awaitable[T]) -> T | None:
         try:
-            return await call
+            return await _within(seconds, store, call)
         except Unavailable as error:
-            trouble[store] = str(error)
+            failed[store] = str(error)
             return None
 
-    queued, workers, counts, _ = await asyncio.gather(
+    probes, queued, workers, counts, throughput = await asyncio.gather(
+        probe_stores(stores, index, seconds),
         ask("redis", stores.queue.backlog()),
         ask("redis", stores.queue.workers()),
         ask("postgres", backlog.measure(stores.database)),
-        ask("s3", stores.bucket.get(MARKER_KEY)),
+        ask("postgres", backlog.throughput(stores.database)),
     )
     waiting = counts or {}
     phases = {"queued": queued} if queued else {}
     phases |= {phase: waiting.pop(phase) for phase in backlog.OPEN_PHASES if phase in waiting}
-    return ServiceStatus(phases, waiting, workers, trouble)
+    trouble = {store: probe.trouble or failed.get(store) for store, probe in probes.items()}
+    down = [store for store in trouble if trouble[store]]
+    worker_count = None if workers is None else len(workers)
+    return ServiceStatus(
+        phases,
+        waiting,
+        workers,
+        trouble,
+        {store: probe.seconds for store, probe in probes.items() if not probe.trouble},
+        throughput,
+        diagnose(phases | waiting, down, worker_count, datetime.now(UTC)),
+    )
+
+
+async def _within(seconds: float, store: str, call: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(seconds):
+            return await call
+    except TimeoutError:
+        raise Unavailable(f"{NAMES[store]} gave no answer within {seconds:g} s.") from None

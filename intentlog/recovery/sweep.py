@@ -11,6 +11,7 @@ from functools import partial
 
 import structlog
 
+from intentlog import metrics
 from intentlog.coordinator.patience import pause
 from intentlog.coordinator.points import erase_points
 from intentlog.coordinator.search import Search
@@ -118,6 +119,9 @@ class Recovery:
     ) -> None:
         while not stop.is_set():
             report = await _do(self._stores, chores, Report())
+            for action, count in report.counts.items():
+                if action != "left":
+                    metrics.recovery_actions.labels(action).inc(count)
             for line in report.lines:
                 if line.action not in ("left", "failed"):
                     log.info(f"recovery {line.action}", subject=line.subject, detail=line.detail)

@@ -14,6 +14,7 @@ import msgspec
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.exceptions import RedisError
 
+from intentlog.metrics import store_call
 from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.protocol.limits import BATCH_BYTES_MAX
 from intentlog.protocol.queue import PARTITIONS, Entry, partition_keys, redis_key
@@ -26,6 +27,12 @@ class Queued(NamedTuple):
     partition: int
     entry_id: bytes
     entry: Entry
+
+
+def earliest_ns(entries: Sequence[Queued]) -> int | None:
+    """Return when the first of these was added, by Redis's clock."""
+    ids = [queued.entry_id for queued in entries]
+    return int(min(ids).partition(b"-")[0]) * 1_000_000 if ids else None
 
 
 class Taken(NamedTuple):
@@ -52,6 +59,7 @@ class Queue:
         self._strike = redis.register_script(scripts.STRIKE)
         self._settle = redis.register_script(scripts.SETTLE)
         self._renew_lease = redis.register_script(scripts.RENEW_LEASE)
+        self._claim_reporter = redis.register_script(scripts.CLAIM_REPORTER)
         self._peek = redis.register_script(scripts.PEEK)
         self._backlog = redis.register_script(scripts.BACKLOG)
 
@@ -119,6 +127,12 @@ class Queue:
     async def workers(self) -> list[str]:
         return await self._living()
 
+    async def claim_reporter(self, name: str, seconds: float) -> bool:
+        """Take or renew the lease on reporting the queue's gauges, unless another holds it."""
+        async with self._call():
+            lease = (name, max(1, round(seconds * 1000)))
+            return bool(await self._claim_reporter([redis_key("reporter")], lease))
+
     async def backlog(self, partitions: Iterable[int] = range(PARTITIONS)) -> Backlog:
         keys = [redis_key("queue", partition) for partition in partitions]
         async with self._call():
@@ -165,14 +179,15 @@ class Queue:
 
     @asynccontextmanager
     async def _call(self, blocking_seconds: float = 0) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(self._timeout_seconds + blocking_seconds):
-                yield
-        except (RedisError, OSError) as error:
-            raise Unavailable(
-                f"Redis failed a call ({type(error).__name__}). Committed writes are safe. "
-                "Check the server (7.0 or newer) and INTENTLOG_REDIS_URL."
-            ) from error
+        with store_call("redis", blocking=blocking_seconds > 0):
+            try:
+                async with asyncio.timeout(self._timeout_seconds + blocking_seconds):
+                    yield
+            except (RedisError, OSError) as error:
+                raise Unavailable(
+                    f"Redis failed a call ({type(error).__name__}). Committed writes are safe. "
+                    "Check the server (7.0 or newer) and INTENTLOG_REDIS_URL."
+                ) from error
 
 
 def _strikes_key(queued: Queued) -> str:

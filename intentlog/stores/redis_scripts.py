@@ -82,6 +82,12 @@ redis.call('EXPIRE', KEYS[1], {TTL_SECONDS["workers"]})
 return redis.call('ZRANGE', KEYS[1], 0, -1)
 """
 
+CLAIM_REPORTER = """#!lua flags=allow-oom
+if (redis.call('GET', KEYS[1]) or ARGV[1]) ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+return 1
+"""
+
 # An entry's id starts with the time at which it was added.
 BACKLOG = """#!lua flags=no-writes
 local time = redis.call('TIME')

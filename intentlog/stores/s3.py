@@ -16,6 +16,7 @@ from aiobotocore.config import AioConfig
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.handlers import add_expect_header
 
+from intentlog.metrics import store_call
 from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.protocol.operations.base import Span
 
@@ -146,15 +147,16 @@ class Bucket:
 
     @asynccontextmanager
     async def _call(self, verb: str) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(self._timeout_seconds):
-                yield
-        except (ClientError, BotoCoreError, aiohttp.ClientError, OSError) as error:
-            cause = _code(error) if isinstance(error, ClientError) else type(error).__name__
-            raise Unavailable(
-                f"S3 failed a call ({verb}) under {self.url}: {cause}. Committed writes are safe. "
-                "Check the bucket, INTENTLOG_S3_URL and the AWS_* settings."
-            ) from error
+        with store_call("s3"):
+            try:
+                async with asyncio.timeout(self._timeout_seconds):
+                    yield
+            except (ClientError, BotoCoreError, aiohttp.ClientError, OSError) as error:
+                cause = _code(error) if isinstance(error, ClientError) else type(error).__name__
+                raise Unavailable(
+                    f"S3 failed a call ({verb}) under {self.url}: {cause}. Committed writes "
+                    "are safe. Check the bucket, INTENTLOG_S3_URL and the AWS_* settings."
+                ) from error
 
 
 @cache

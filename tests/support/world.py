@@ -133,7 +133,7 @@ class World:
     async def serving(self, roles=ROLES, **overrides):
         """Run roles in a task of their own, so that a fixture may be entered and left apart."""
         settings = Settings.from_env(self.env | overrides)
-        address = ("127.0.0.1", urlsplit(self.env["INTENTLOG_URL"]).port)
+        address = ("127.0.0.1", urlsplit(self.env["INTENTLOG_URL"]).port if "api" in roles else 0)
         started, stop = asyncio.Event(), asyncio.Event()
 
         async def serve():

@@ -15,6 +15,7 @@ from uuid import UUID
 
 import qdrant_edge as edge
 
+from intentlog.metrics import store_call
 from intentlog.protocol.errors import IntentlogError, Unavailable
 from intentlog.stores.index import layout
 from intentlog.stores.index.contract import Match, Place, Point, Sparse, Vector
@@ -125,19 +126,20 @@ class EmbeddedIndex:
     async def _run(self, call: Callable[[], T]) -> T:
         if self._closed:
             raise self._unavailable("is closed", "Open it again.")
-        try:
-            async with asyncio.timeout(self._deadline_seconds):
-                return await self._thread.submit(call)
-        except IntentlogError:
-            raise
-        except TimeoutError as error:
-            raise self._unavailable("gave no answer in time", "Check the disk.") from error
-        except Exception as error:  # The engine raises plain `Exception`.
-            raise self._unavailable(
-                f"failed: {error}",
-                "Check the folder's free space and permissions. If its files are damaged, "
-                "delete them: the index fills again.",
-            ) from error
+        with store_call("qdrant"):
+            try:
+                async with asyncio.timeout(self._deadline_seconds):
+                    return await self._thread.submit(call)
+            except IntentlogError:
+                raise
+            except TimeoutError as error:
+                raise self._unavailable("gave no answer in time", "Check the disk.") from error
+            except Exception as error:  # The engine raises plain `Exception`.
+                raise self._unavailable(
+                    f"failed: {error}",
+                    "Check the folder's free space and permissions. If its files are damaged, "
+                    "delete them: the index fills again.",
+                ) from error
 
     def _unavailable(self, what: str, advice: str) -> Unavailable:
         return Unavailable(

@@ -11,6 +11,7 @@ from qdrant_client import AsyncQdrantClient, models
 from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
+from intentlog.metrics import store_call
 from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.stores.index import layout
 from intentlog.stores.index.contract import Match, Place, Point, Sparse, Vector
@@ -168,15 +169,16 @@ class ServerIndex:
         if collection is not None:
             layout.check_name(collection)
             action += f" collection {collection}"
-        try:
-            async with asyncio.timeout(self._deadline_seconds):
-                yield
-        except Exception as error:  # The client's errors have no common base.
-            reason, advice = _diagnose(error)
-            raise Unavailable(
-                f"Qdrant could not {action}: {reason}. "
-                f"The record is safe, and the call can be repeated. {advice}"
-            ) from error
+        with store_call("qdrant"):
+            try:
+                async with asyncio.timeout(self._deadline_seconds):
+                    yield
+            except Exception as error:  # The client's errors have no common base.
+                reason, advice = _diagnose(error)
+                raise Unavailable(
+                    f"Qdrant could not {action}: {reason}. "
+                    f"The record is safe, and the call can be repeated. {advice}"
+                ) from error
 
 
 def _diagnose(error: Exception) -> tuple[str, str]:

@@ -1,9 +1,21 @@
 """How much work is open. Every count reads a partial index, never the history."""
 
+import msgspec
+
 from intentlog.protocol.views import Backlog
 from intentlog.stores.postgres.database import Database
 
 OPEN_PHASES = ("declared", "committed", "coordinated")
+
+_STEP_SECONDS = 2
+_STEPS = 60
+_BATCHES_READ_MAX = 5000
+
+
+class Throughput(msgspec.Struct, frozen=True):
+    step_seconds: float
+    per_second: list[float]  # Intents decided in each of the last steps, oldest first.
+    batch_intents: float | None  # The mean over those steps.
 
 
 async def measure(database: Database) -> dict[str, Backlog]:
@@ -30,3 +42,25 @@ async def measure(database: Database) -> dict[str, Backlog]:
         """
     )
     return {name: Backlog(items, oldest) for name, items, oldest in rows}
+
+
+async def throughput(database: Database) -> Throughput:
+    """Read only the newest batches. If they are many and small, that covers fewer steps."""
+    rows = await database.fetch(
+        """
+        SELECT (floor(extract(epoch FROM now()) / $1)
+                - floor(extract(epoch FROM committed_at) / $1))::int8,
+               count(*), sum(intent_count)
+        FROM (SELECT committed_at, intent_count FROM intentlog.batches ORDER BY id DESC LIMIT $2) b
+        GROUP BY 1
+        """,
+        _STEP_SECONDS,
+        _BATCHES_READ_MAX,
+    )
+    by_age = {age: (batches, intents) for age, batches, intents in rows if age is not None}
+    cut_short = sum(row[1] for row in rows) == _BATCHES_READ_MAX
+    oldest = min(_STEPS, max(by_age, default=0) - 1) if cut_short else _STEPS
+    steps = [by_age.get(age, (0, 0)) for age in range(oldest, 0, -1)]  # Step 0 is not over.
+    batches, intents = sum(step[0] for step in steps), sum(step[1] for step in steps)
+    rates = [step[1] / _STEP_SECONDS for step in steps]
+    return Throughput(_STEP_SECONDS, rates, intents / batches if batches else None)

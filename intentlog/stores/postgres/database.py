@@ -4,12 +4,13 @@ No state outlives a transaction, so that a pooler in transaction mode can sit in
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 import asyncpg
 
+from intentlog.metrics import store_call
 from intentlog.protocol.errors import BadSetup, Unavailable
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Database:
 
     @asynccontextmanager
     async def _connection(self, timeout_seconds: float) -> AsyncIterator[Connection]:
-        try:
+        with store_call("postgres"), _outages_named():
             async with asyncio.timeout(timeout_seconds):
                 connection = await self._acquire()
                 try:
@@ -87,29 +88,35 @@ class Database:
                     raise
                 finally:
                     await self._pool.release(connection)
-        except (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError) as error:
-            raise BadSetup(
-                "This database lacks intentlog's tables. Run `intentlog migrate`."
-            ) from error
-        except (
-            asyncpg.PostgresError,
-            asyncpg.InterfaceError,
-            asyncpg.InternalClientError,
-            OSError,
-        ) as error:
-            if str(getattr(error, "sqlstate", "")).startswith(_STATEMENT_FAULTS):
-                raise
-            # The server's own message is left out, since it can quote a value.
-            raise Unavailable(
-                f"Postgres failed a call ({type(error).__name__}). Committed writes are safe. "
-                "Check the server and INTENTLOG_POSTGRES_URL."
-            ) from error
 
     async def _acquire(self) -> Connection:
         try:
             return await self._pool.acquire()
         except ValueError:
             raise BadSetup("INTENTLOG_POSTGRES_URL is not a valid Postgres URL.") from None
+
+
+@contextmanager
+def _outages_named() -> Iterator[None]:
+    try:
+        yield
+    except (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError) as error:
+        raise BadSetup(
+            "This database lacks intentlog's tables. Run `intentlog migrate`."
+        ) from error
+    except (
+        asyncpg.PostgresError,
+        asyncpg.InterfaceError,
+        asyncpg.InternalClientError,
+        OSError,
+    ) as error:
+        if str(getattr(error, "sqlstate", "")).startswith(_STATEMENT_FAULTS):
+            raise
+        # The server's own message is left out, since it can quote a value.
+        raise Unavailable(
+            f"Postgres failed a call ({type(error).__name__}). Committed writes are safe. "
+            "Check the server and INTENTLOG_POSTGRES_URL."
+        ) from error
 
 
 async def _connect(*args: Any, **options: Any) -> Any:

@@ -80,8 +80,10 @@ async def complete(
     index: IndexRow,
     batch_ids: Sequence[int],
     advance_mark: Callable[[int], Awaitable[bool]],
-) -> bool:
-    """Complete batches whose points `index` has confirmed, unless it has lost points since.
+) -> list[float] | None:
+    """Complete batches whose points `index` has confirmed, and return the seconds each waited.
+
+    Return None instead if it has lost points since.
 
     `advance_mark` is given the mark that the index should show, and moves it on by one if it
     does. It runs under the index's row lock, so that the two marks move in step.
@@ -96,19 +98,20 @@ async def complete(
             index.generation,
         )
         if mark is None or not await advance_mark(mark):
-            return False
-        await tx.execute(
+            return None
+        rows = await tx.fetch(
             """
             WITH advanced AS (UPDATE intentlog.indexes SET mark = $2 WHERE collection = $1)
             UPDATE intentlog.batches
             SET phase = 'complete', completed_at = clock_timestamp(), index_mark = $2, reason = NULL
             WHERE id = ANY($3) AND phase = 'coordinated'
+            RETURNING greatest(extract(epoch FROM completed_at - coordinated_at), 0)::float8
             """,
             index.collection,
             mark + 1,
             batch_ids,
         )
-    return True
+    return [row[0] for row in rows]
 
 
 async def set_aside(database: Database, batch_id: int, reason: str) -> None:

@@ -3,8 +3,10 @@
 -- Work in progress is found through partial indexes, so finding it never costs more with history.
 
 CREATE TABLE intentlog.deployment (
-    only_row    boolean PRIMARY KEY DEFAULT true CHECK (only_row),
-    database_id uuid NOT NULL DEFAULT gen_random_uuid()
+    only_row            boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    database_id         uuid NOT NULL DEFAULT gen_random_uuid(),
+    reporter            text,   -- The process that exports the deployment's gauges.
+    reporter_expires_at timestamptz NOT NULL DEFAULT '-infinity'
 );
 INSERT INTO intentlog.deployment DEFAULT VALUES;
 

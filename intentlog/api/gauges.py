@@ -1,0 +1,114 @@
+"""Gauges that are read at each scrape: this process's own, and those of the whole deployment.
+
+Only one process reports the deployment's, or a sum over replicas would count them many times.
+Each store holds the lease for the gauges that are read from it, so an outage hides only its own.
+Only a process that is being scraped takes a lease.
+"""
+
+import asyncio
+import math
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from importlib.metadata import version
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from intentlog.coordinator.patience import pause
+from intentlog.protocol.errors import IntentlogError
+from intentlog.recovery.status import ServiceStatus, read_status
+from intentlog.stores.bundle import Stores
+from intentlog.stores.index import Index
+from intentlog.stores.postgres import reporter
+
+PROBE_SECONDS = 3.0
+
+_UNSCRAPED_SECONDS_MAX = 150  # Then it lets its leases go. Scrapes must come more often.
+_PARTING_SECONDS = 0.5
+
+# What waits, and the gauges of how many do and of how long the oldest has.
+_WAITING = {
+    "queued": ("queue_depth", None, "Entries in the queue"),
+    "coordinated": (None, "index_lag_seconds", "Intents that wait for the index"),
+    "episodes_to_seal": ("episodes_to_seal", "seal_lag_seconds", "Episodes that wait for a seal"),
+    "seal_alarms": ("seal_alarms", None, "Episodes that the sealer will not seal"),
+    "open_erasures": ("open_erasures", "oldest_erasure_age_seconds", "Erasures with bytes left"),
+    "dead_letters": ("dead_letters", None, "Dead letters"),
+}
+
+
+class Gauges:
+    def __init__(self, stores: Stores, index: Index | None, roles: Collection[str]) -> None:
+        self._stores = stores
+        self._index = index
+        self._constant = [
+            _labelled("role", "The roles of this process.", "role", dict.fromkeys(roles, 1)),
+            _labelled("build_info", "Its release.", "version", {version("intentlog"): 1}),
+        ]
+        name = secrets.token_hex(8)
+        self._claims: dict[str, Callable[[float], Awaitable[bool]]] = {
+            "redis": partial(stores.queue.claim_reporter, name),
+            "postgres": partial(reporter.claim, stores.database, name),
+        }
+        self._held: list[str] = []
+        self._scraped_at = -math.inf
+
+    async def read(self) -> list[Metric]:
+        self._scraped_at = time.monotonic()
+        status, self._held = await asyncio.gather(
+            read_status(self._stores, self._index, PROBE_SECONDS),
+            self._claim(self._claims, self._stores.lease_seconds),
+        )
+        up = {store: store in status.store_seconds for store in status.stores}
+        own = _labelled("store_up", "Whether this process reaches the store.", "store", up)
+        return [*self._constant, own, *of_deployment(status, self._held)]
+
+    async def hold_leases(self, stop: asyncio.Event) -> None:
+        """Renew them between scrapes, which may be further apart than a lease lasts."""
+        while not stop.is_set():
+            if time.monotonic() - self._scraped_at < _UNSCRAPED_SECONDS_MAX:
+                await self._claim(self._held, self._stores.lease_seconds)
+            await pause(stop, self._stores.lease_seconds / 3)
+        await self._claim(self._held, 0, _PARTING_SECONDS)
+
+    async def _claim(
+        self, stores: Collection[str], seconds: float, deadline: float = PROBE_SECONDS
+    ) -> list[str]:
+        async def claim(store: str) -> str | None:
+            with suppress(IntentlogError, TimeoutError):  # `store_up` tells of it.
+                async with asyncio.timeout(deadline):
+                    return store if await self._claims[store](seconds) else None
+            return None
+
+        return [store for store in await asyncio.gather(*map(claim, stores)) if store]
+
+
+def of_deployment(status: ServiceStatus, held: Collection[str]) -> Iterator[Metric]:
+    """Yield the gauges that are read from the stores in `held`."""
+    ours = {
+        name: backlog
+        for name, backlog in (status.phases | status.waiting).items()
+        if ("redis" if name == "queued" else "postgres") in held
+    }
+    ages = {name: max(backlog.oldest_seconds or 0, 0) for name, backlog in ours.items()}
+    if phases := [phase for phase in status.phases if phase in ours]:
+        counts = {phase: ours[phase].count for phase in phases}
+        yield _labelled("intents", "Intents in each phase.", "phase", counts)
+        oldest = {phase: ages[phase] for phase in phases}
+        yield _labelled("oldest_intent_age_seconds", "The longest wait in each.", "phase", oldest)
+    for name, (count, age, meaning) in _WAITING.items():
+        if count and name in ours:
+            yield GaugeMetricFamily(f"intentlog_{count}", f"{meaning}.", ours[name].count)
+        if age and name in ours:
+            yield GaugeMetricFamily(f"intentlog_{age}", f"{meaning}: the longest wait.", ages[name])
+    if "redis" in held and status.workers is not None:
+        yield GaugeMetricFamily("intentlog_workers", "Workers with a lease.", len(status.workers))
+
+
+def _labelled(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"intentlog_{name}", meaning, labels=[label])
+    for label_value, value in values.items():
+        family.add_metric([label_value], value)
+    return family

@@ -1,0 +1,133 @@
+"""`intentlog status`: what is under way, and what is stuck. It needs no running service."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, nullcontext
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from intentlog.cli.output import age, instant, out, print_json, printable, table_lines, write_out
+from intentlog.cli.running import AsJson, environment, need_server, run
+
+if TYPE_CHECKING:
+    from intentlog.recovery.status import ServiceStatus
+    from intentlog.stores.bundle import Stores
+    from intentlog.stores.index import Index
+
+_WAITS_FOR = {
+    "queued": "a worker",
+    "declared": "S3, then the commit",
+    "committed": "Redis",
+    "coordinated": "the index",
+}
+_RECENT_STEPS = 5
+
+
+def status(
+    watch: Annotated[bool, typer.Option("--watch", help="Go on until Ctrl-C.")] = False,
+    interval: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds, to watch.")] = 2,
+    json: AsJson = False,
+) -> None:
+    """Show how many intents are in each phase, what is stuck, and what to run."""
+    need_server()
+    if watch:
+        return run(_watch(interval, json), interrupted=0)
+    found = run(_read_once())
+    if json:
+        print_json(found)
+    else:
+        out.print(_picture(found))
+    if any(found.stores.values()):
+        raise typer.Exit(3)
+    raise typer.Exit(1 if found.waiting["seal_alarms"].count else 0)
+
+
+async def _read_once() -> "ServiceStatus":
+    from intentlog.recovery.status import read_status
+
+    async with _opened() as (stores, index):
+        return await read_status(stores, index)
+
+
+async def _watch(seconds: float, json: bool) -> None:
+    from intentlog.recovery.status import read_status
+
+    redraws = out.is_terminal and not json
+    async with _opened() as (stores, index):
+        with Live(console=out, auto_refresh=False) if redraws else nullcontext() as live:
+            while True:
+                found = await read_status(stores, index)
+                picture = Group(Text(instant(datetime.now(UTC)), "dim"), _picture(found), "")
+                if live:
+                    live.update(picture, refresh=True)
+                elif json:
+                    write_out(msgspec.json.encode(found).decode() + "\n")
+                else:
+                    out.print(picture)
+                await asyncio.sleep(seconds)
+
+
+@asynccontextmanager
+async def _opened() -> AsyncIterator[tuple["Stores", "Index | None"]]:
+    """An embedded index is left alone: it is no server, and only its owner may open it."""
+    from intentlog.coordinator.search import Search
+    from intentlog.settings import Settings
+    from intentlog.stores.bundle import open_stores
+
+    settings = Settings.from_env(environment())
+    async with (
+        open_stores(settings) as stores,
+        Search.open(stores, settings) if settings.qdrant_url else nullcontext() as search,
+    ):
+        yield stores, search.index if search else None
+
+
+def _picture(found: "ServiceStatus") -> Text:
+    return Text("\n").join(Text(printable(line), style) for line, style in _lines(found))
+
+
+def _lines(found: "ServiceStatus") -> Iterator[tuple[str, str]]:
+    header, *rows = table_lines(
+        ("PHASE", "INTENTS", "OLDEST", "WAITING FOR"),
+        (
+            (phase, f"{backlog.count:,}", age(backlog.oldest_seconds), waits_for)
+            if (backlog := found.phases.get(phase))
+            else (phase, "?", "?", waits_for)
+            for phase, waits_for in _WAITS_FOR.items()
+        ),
+    )
+    stuck = {trouble.what for trouble in found.troubles}
+    yield header, "bold"
+    yield from (
+        (row, "red" * (phase in stuck)) for phase, row in zip(_WAITS_FOR, rows, strict=True)
+    )
+    yield "", ""
+    for name, value in _figures(found):
+        yield f"{name:<17} {value}", "red" if found.stores.get(name) else ""
+    for trouble in found.troubles:
+        yield "", ""
+        yield trouble.summary, "bold red"
+        if trouble.since:
+            yield f"  since    {instant(trouble.since)}", ""
+        yield f"  run      {trouble.run}", ""
+        yield f"  runbook  docs/runbook.md#{trouble.runbook}", "dim"
+
+
+def _figures(found: "ServiceStatus") -> Iterator[tuple[str, str]]:
+    if found.workers is not None:
+        yield "workers", str(len(found.workers) or "none running")
+    if found.throughput and (recent := found.throughput.per_second[-_RECENT_STEPS:]):
+        mean = found.throughput.batch_intents
+        batches = f", in batches of {mean:,.0f}" if mean else ""
+        yield "rate", f"{sum(recent) / len(recent):,.1f} intents/s{batches}"
+    for name, backlog in found.waiting.items():
+        oldest = f", oldest {age(backlog.oldest_seconds)}" if backlog.count else ""
+        yield name.replace("_", " "), f"{backlog.count:,}{oldest}"
+    for store, trouble in found.stores.items():
+        yield store, trouble or f"answers in {found.store_seconds[store] * 1000:,.0f} ms"

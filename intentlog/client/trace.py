@@ -1,0 +1,15 @@
+"""Take the caller's trace context along with a write, if the caller uses OpenTelemetry."""
+
+import sys
+
+from intentlog.protocol.wire import trace_fields
+
+
+def current_trace() -> dict[str, str]:
+    if "opentelemetry.trace" not in sys.modules:
+        return {}
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    headers: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(headers)
+    return trace_fields(headers) if headers else {}

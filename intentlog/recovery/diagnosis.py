@@ -1,0 +1,147 @@
+"""Say what is stuck, behind what, since when, and what to run. The alert rules agree with this."""
+
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from intentlog.protocol.views import Backlog
+
+NAMES = {"s3": "S3", "postgres": "Postgres", "redis": "Redis", "qdrant": "Qdrant"}
+
+_DOCTOR = "intentlog doctor"
+
+
+class Trouble(msgspec.Struct, frozen=True):
+    what: str  # A phase, something else that waits, or a store.
+    behind: str  # A store, a role, or `operator`.
+    since: datetime | None
+    summary: str
+    run: str
+    runbook: str  # An anchor in the runbook.
+
+
+class _Wait(NamedTuple):
+    noun: str
+    late_seconds: float
+    needs: tuple[str, ...]  # The stores that can hold it up, the likeliest first.
+    role: str  # What holds it up if they all answer.
+    hint: str
+    run: str
+    alert: str
+
+
+_WAITS = {
+    "queued": _Wait(
+        "queued intents",
+        30,
+        ("postgres", "s3", "redis"),
+        "worker",
+        "The workers are stopped, overloaded, or held up by a later phase.",
+        "intentlog intents --phase queued",
+        "IntentlogPhaseStuck",
+    ),
+    "declared": _Wait(
+        "declared intents",
+        30,
+        ("s3", "postgres"),
+        "recovery",
+        "S3 refuses writes, an episode is locked, or no recovery role took over from a worker.",
+        f"{_DOCTOR}; intentlog sweep",
+        "IntentlogPhaseStuck",
+    ),
+    "committed": _Wait(
+        "committed intents",
+        30,
+        ("redis", "postgres"),
+        "recovery",
+        "They are safe. Redis refuses writes, or no recovery role took over from a worker.",
+        f"{_DOCTOR}; intentlog sweep",
+        "IntentlogPhaseStuck",
+    ),
+    "coordinated": _Wait(
+        "intents to index",
+        600,
+        ("qdrant", "s3", "postgres"),
+        "indexer",
+        "They are safe, but not searchable. The indexers are stopped, or too few.",
+        "intentlog intents --phase coordinated",
+        "IntentlogIndexBehind",
+    ),
+    "episodes_to_seal": _Wait(
+        "episodes to seal",
+        300,
+        ("s3", "postgres", "redis"),
+        "sealer",
+        "No sealer is running, or an episode has a seal alarm.",
+        "intentlog serve --roles sealer",
+        "IntentlogSealLate",
+    ),
+    "open_erasures": _Wait(
+        "open erasures",
+        900,
+        ("s3", "qdrant", "postgres", "redis"),
+        "recovery",
+        "The content is unreadable, but a store still has its bytes.",
+        "intentlog sweep",
+        "IntentlogErasureLate",
+    ),
+    "seal_alarms": _Wait(
+        "episodes with a seal alarm",
+        0,
+        (),
+        "operator",
+        "Their stored nodes are not what was committed.",
+        "intentlog check",
+        "IntentlogSealAlarm",
+    ),
+    "dead_letters": _Wait(
+        "dead letters",
+        0,
+        (),
+        "operator",
+        "Resubmit or discard each before it expires.",
+        "intentlog intents --dead",
+        "IntentlogDeadLetters",
+    ),
+}
+
+
+def diagnose(
+    backlogs: Mapping[str, Backlog], down: Collection[str], worker_count: int | None, now: datetime
+) -> list[Trouble]:
+    """Return causes before their effects."""
+    late = list(_late(backlogs, down, now))
+    causes = [
+        Trouble(
+            store,
+            store,
+            None,
+            f"{NAMES[store]} is out of reach. Committed writes are safe, and the rest wait.",
+            _DOCTOR,
+            "intentlogstoredown",
+        )
+        for store in down
+    ]
+    if worker_count == 0:
+        summary, run = "No worker is running, so no write commits.", "intentlog serve"
+        causes.append(Trouble("workers", "worker", None, summary, run, "intentlognoworkers"))
+    return causes + late
+
+
+def _late(
+    backlogs: Mapping[str, Backlog], down: Collection[str], now: datetime
+) -> Iterator[Trouble]:
+    for what, wait in _WAITS.items():
+        if not (backlog := backlogs.get(what)) or not backlog.count:
+            continue
+        seconds = max(backlog.oldest_seconds or 0, 0)
+        since = now - timedelta(seconds=seconds)
+        count = f"{wait.noun.capitalize()} ({backlog.count:,})"
+        if store := next((store for store in wait.needs if store in down), None):
+            summary = f"{count} are stuck behind {NAMES[store]}."
+            yield Trouble(what, store, since, summary, _DOCTOR, "intentlogstoredown")
+        elif seconds >= wait.late_seconds:
+            summary = f"{count} {'are late' if wait.late_seconds else 'need you'}. {wait.hint}"
+            yield Trouble(what, wait.role, since, summary, wait.run, wait.alert.lower())
