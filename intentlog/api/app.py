@@ -15,11 +15,12 @@ from intentlog.api import (
 )
 from intentlog.api.problems import answer_errors
 from intentlog.api.requests import Backend
+from intentlog.settings import Settings
 
 _ROUTES = (record, retrieval, nodes, attachments, proofs, erasure, operations, index_relay, console)
 
 
-def make_app(backend: Backend) -> FastAPI:
+def make_app(backend: Backend, settings: Settings) -> FastAPI:
     app = FastAPI(title="intentlog", openapi_url=None)
     app.state.backend = backend
     for routes in _ROUTES:

@@ -4,10 +4,11 @@ from uuid import UUID
 
 from fastapi import APIRouter, Request, Response
 
+from intentlog.api.openapi import describe
 from intentlog.api.requests import Changer, Limit, Reader, json_response, read_body
-from intentlog.protocol.errors import TooLarge
+from intentlog.protocol.errors import NotFound, TooLarge
 from intentlog.protocol.limits import REQUEST_BYTES_MAX, REQUEST_ENTRIES_MAX
-from intentlog.protocol.views import Page
+from intentlog.protocol.views import EpisodeInfo, IntentInfo, Page
 from intentlog.protocol.wire import WriteRequest, WriteResponse
 from intentlog.stores.postgres import reads
 
@@ -15,8 +16,12 @@ router = APIRouter(prefix="/v1")
 
 
 @router.post("/intents")
+@describe("Write intents", WriteResponse, body=WriteRequest)
 async def write(caller: Changer, request: Request) -> Response:
-    """The worker checks each intent's own scope."""
+    """Each entry is answered by itself, with a receipt or a problem, and needs its own scope.
+
+    The answers are those that came within 10 s, in order. Send the other entries again.
+    """
     entries = (await read_body(request, WriteRequest, REQUEST_BYTES_MAX)).entries
     if len(entries) > REQUEST_ENTRIES_MAX:
         raise TooLarge(
@@ -27,6 +32,7 @@ async def write(caller: Changer, request: Request) -> Response:
 
 
 @router.get("/episodes")
+@describe("List episodes, newest first", Page[EpisodeInfo])
 async def list_episodes(caller: Reader, cursor: UUID | None = None, limit: Limit = 100) -> Response:
     database = caller.stores.database
     found = await reads.episodes(database, caller.workspace_id, before=cursor, limit=limit)
@@ -34,11 +40,13 @@ async def list_episodes(caller: Reader, cursor: UUID | None = None, limit: Limit
 
 
 @router.get("/episodes/{episode_id}")
+@describe("Get an episode's status, and its seal once it has one", EpisodeInfo)
 async def get_episode(caller: Reader, episode_id: UUID) -> Response:
     return json_response(await caller.episode(episode_id))
 
 
 @router.get("/episodes/{episode_id}/intents/{intent_id}")
+@describe("Get an intent's outcome and phase", IntentInfo, errors=[NotFound])
 async def get_intent(caller: Reader, episode_id: UUID, intent_id: UUID) -> Response:
     database = caller.stores.database
     return json_response(await reads.intent(database, caller.workspace_id, episode_id, intent_id))

@@ -4,7 +4,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from uuid import UUID
 
 import msgspec
-from fastapi import Depends, Query, Request, Response
+from fastapi import Depends, Query, Request, Response, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
@@ -48,7 +48,9 @@ class Caller(NamedTuple):
         return await reads.episode(self.stores.database, self.workspace_id, episode_id)
 
 
-def _needs(scope: str, alternative: str | None = None) -> Any:
+def _needs(*scopes: str) -> Any:
+    """Admit a token that has any one of `scopes`, or with none named, any live token."""
+
     async def caller(
         request: Request,
         bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
@@ -57,14 +59,15 @@ def _needs(scope: str, alternative: str | None = None) -> Any:
         token = bearer.credentials if bearer else ""
         found = await tokens.authenticate(backend.stores.database, [token.encode()])
         principal = tokens.known(found.get(token.encode()))
-        if alternative not in principal.scopes:
-            tokens.require(principal, scope)
+        if scopes and set(scopes).isdisjoint(principal.scopes):
+            tokens.require(principal, scopes[0])
         return Caller(token, principal.token_id, principal.workspace_id, *backend)
 
-    return Depends(caller)
+    return Security(caller, scopes=scopes)
 
 
-_bearer = HTTPBearer(auto_error=False)
+_bearer = HTTPBearer(auto_error=False, scheme_name="token")
+Anyone = Annotated[Caller, _needs()]
 Reader = Annotated[Caller, _needs("read")]
 Writer = Annotated[Caller, _needs("write")]
 Eraser = Annotated[Caller, _needs("erase")]

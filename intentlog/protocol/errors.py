@@ -167,6 +167,19 @@ class QueueFull(Unavailable):
     code = "queue_full"
 
 
+class RateLimited(Unavailable):
+    """The caller has made too many requests. This one did nothing."""
+
+    code = "rate_limited"
+    retry_after_seconds = 1
+
+
+class TooSlow(Unavailable):
+    """The request's body did not arrive in time. It did nothing."""
+
+    code = "too_slow"
+
+
 class Resend(IntentlogError):
     """An earlier write of this writer is missing. Clients handle this; callers never see it."""
 
@@ -196,6 +209,12 @@ class BadSetup(IntentlogError):
     """A setting is wrong, or something that intentlog needs is not there."""
 
     code = "bad_setup"
+
+
+class Internal(IntentlogError):
+    """The service met a fault of its own, which its log describes."""
+
+    code = "internal"
 
 
 class CorruptData(IntentlogError):

@@ -1,0 +1,176 @@
+"""The OpenAPI document. FastAPI knows the parameters and scopes; `describe` adds the rest.
+
+Bodies are msgspec types, which FastAPI cannot read, so each route declares its own:
+
+    @router.post("/things")
+    @describe("Make a thing", Thing, body=ThingRequest, errors=[NotFound])
+    async def make_thing(caller: Writer, request: Request) -> Response: ...
+
+A route's docstring is its description. `include_in_schema=False` leaves a route out.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any, NamedTuple, TypeVar, get_args
+
+import msgspec
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from fastapi.routing import iter_route_contexts
+
+from intentlog.api.problems import MEDIA_TYPE, ProblemDetails, status_of
+from intentlog.protocol import errors
+from intentlog.protocol.operations import AnyOperation
+from intentlog.protocol.wire import Intent, Upload
+
+F = TypeVar("F", bound=Callable[..., Any])
+Json = dict[str, Any]
+
+_REF = "#/components/schemas/{name}"
+_ABOUT = (
+    "A token reaches only its own workspace, unless a route needs the scope `operate`. "
+    "Each entry of a route's `security` is one scope that is enough. A page's `next` is the "
+    "`cursor` of the page after it. An error's `code` is stable, and its text is not."
+)
+_EVERY_ROUTE = (errors.Unauthorized, errors.RateLimited, errors.Internal, errors.Unavailable)
+_HEADERS = {
+    401: {"WWW-Authenticate": {"schema": {"type": "string"}, "required": True}},
+    429: {"Retry-After": {"schema": {"type": "integer", "minimum": 1}, "required": True}},
+    503: {"Retry-After": {"schema": {"type": "integer", "minimum": 1}, "required": True}},
+}
+
+
+class _Contract(NamedTuple):
+    summary: str
+    returns: Any
+    body: Any
+    errors: Sequence[type[errors.IntentlogError]]
+
+
+_contracts: dict[object, _Contract] = {}
+
+
+def describe(
+    summary: str,
+    returns: Any,
+    *,
+    body: Any = None,
+    errors: Sequence[type[errors.IntentlogError]] = (),
+) -> Callable[[F], F]:
+    """Declare what a route takes and returns. `bytes` is a file, and any other type is JSON.
+
+    List only the errors that are the route's own. Those of a token, a parameter, a body, an
+    `episode_id` or a store are added wherever they can arise.
+    """
+
+    def declare(endpoint: F) -> F:
+        _contracts[endpoint] = _Contract(summary, returns, body, errors)
+        return endpoint
+
+    return declare
+
+
+def document(app: FastAPI) -> Json:
+    whole = get_openapi(
+        title=app.title, version=version("intentlog"), description=_ABOUT, routes=app.routes
+    )
+    described = list(_operations(app, whole))
+    named = [kind for _, contract in described for kind in (contract.returns, contract.body)]
+    types = list(dict.fromkeys([ProblemDetails, Intent, Upload, *named]))
+    listed, components = msgspec.json.schema_components(types, ref_template=_REF)
+    schemas = dict(zip(types, listed, strict=True))
+    for operation, contract in described:
+        _complete(operation, contract, schemas)
+    _as_callers_see_them(components)
+    whole["components"]["schemas"] = _reached(whole["paths"], components)
+    # Python's anchors are not those of JSON Schema, whose `$` matches only at the very end.
+    text = msgspec.json.encode(whole).replace(rb'"\\A', b'"^').replace(rb'\\Z"', b'$"')
+    return msgspec.json.decode(text, type=Json)
+
+
+def _operations(app: FastAPI, whole: Json) -> Iterator[tuple[Json, _Contract]]:
+    for route in iter_route_contexts(app.routes):
+        if getattr(route, "include_in_schema", False):
+            if route.endpoint not in _contracts:
+                raise TypeError(f"{route.path} needs `describe`, or `include_in_schema=False`.")
+            for method in route.methods or ():
+                operation = whole["paths"][route.path_format][method.lower()]
+                operation["operationId"] = route.name
+                yield operation, _contracts[route.endpoint]
+
+
+def _complete(operation: Json, contract: _Contract, schemas: dict[Any, Json]) -> None:
+    def content(kind: Any) -> Json:
+        if kind is bytes:
+            return {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+        return {"application/json": {"schema": schemas[kind]}}
+
+    operation["summary"] = contract.summary
+    raised = [*contract.errors, *_EVERY_ROUTE]
+    [(scheme, scopes)] = operation["security"][0].items()
+    if scopes:
+        operation["security"] = [{scheme: [scope]} for scope in scopes]  # Any one will do.
+        raised.append(errors.Forbidden)
+    for parameter in operation.get("parameters", ()):
+        raised.append(errors.InvalidRequest)
+        if parameter["name"] == "episode_id":
+            raised.append(errors.UnknownEpisode)
+        _tidy(parameter)
+    if contract.body is not None:
+        required = contract.body is not bytes
+        operation["requestBody"] = {"required": required, "content": content(contract.body)}
+        raised += [errors.InvalidRequest, errors.TooLarge, errors.TooSlow]
+    codes = defaultdict(set)
+    for error in raised:
+        codes[status_of(error)].add(f"`{error.code}`")
+    operation["responses"] = {"200": {"description": "OK", "content": content(contract.returns)}}
+    for status in sorted(codes):
+        operation["responses"][str(status)] = {
+            "description": f"{HTTPStatus(status).phrase}: {', '.join(sorted(codes[status]))}",
+            "content": {MEDIA_TYPE: {"schema": schemas[ProblemDetails]}},
+        } | ({"headers": _HEADERS[status]} if status in _HEADERS else {})
+
+
+def _tidy(parameter: Json) -> None:
+    """A URL has no null: an optional parameter is left out."""
+    schema = parameter["schema"]
+    schema.pop("title", None)
+    choices = [choice for choice in schema.pop("anyOf", ()) if choice != {"type": "null"}]
+    schema |= choices[0] if len(choices) == 1 else {"anyOf": choices} if choices else {}
+
+
+def _as_callers_see_them(components: Json) -> None:
+    """Say what the types cannot: what a raw field holds, and which operations callers may send."""
+    components["HttpEntry"]["properties"]["intent"] = {"$ref": _REF.format(name="Intent")}
+    public = {
+        kind.__struct_config__.tag: _REF.format(name=kind.__name__)
+        for kind in get_args(AnyOperation)
+        if kind.scope
+    }
+    components["Intent"]["properties"]["op"] = {
+        "oneOf": [{"$ref": ref} for ref in public.values()],
+        "discriminator": {"propertyName": "kind", "mapping": public},
+    }
+    components["Intent"]["oneOf"] = [
+        {"required": [name], "properties": {name: {"type": "string", "minLength": 1}}}
+        for name in ("id", "key")
+    ]
+
+
+def _reached(start: object, components: Json) -> Json:
+    """Return the components that `start` refers to, directly or through others."""
+    found: Json = {}
+    left = [start]
+    while left:
+        value = left.pop()
+        if isinstance(value, dict):
+            name = value.get("$ref", "").rpartition("/")[2]
+            if name and name not in found:
+                found[name] = components[name]
+                left.append(components[name])
+            value = list(value.values())
+        if isinstance(value, list):
+            left += value
+    return dict(sorted(found.items()))
