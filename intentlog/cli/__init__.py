@@ -10,7 +10,18 @@ from typing import Annotated
 
 import typer
 
-from intentlog.cli import bench, erase, intents, operations, proofs, record, setup, show, status
+from intentlog.cli import (
+    bench,
+    erase,
+    importing,
+    intents,
+    operations,
+    proofs,
+    record,
+    setup,
+    show,
+    status,
+)
 from intentlog.cli.output import complain
 from intentlog.cli.running import collect_garbage_seldom, exit_code, first_error
 
@@ -24,7 +35,7 @@ app = typer.Typer(
 for _panel, _commands in {
     "Run": [setup.demo, setup.dev, setup.serve, setup.migrate],
     "The record": [
-        record.import_,
+        importing.import_,
         record.episodes,
         show.show,
         record.search,
