@@ -4,5 +4,15 @@ from intentlog.client.client import Client
 from intentlog.client.episode import Episode
 from intentlog.client.pending import Pending
 from intentlog.client.reading import Snapshot
+from intentlog.client.sync import SyncClient, SyncEpisode, SyncPending, SyncSnapshot
 
-__all__ = ["Client", "Episode", "Pending", "Snapshot"]
+__all__ = [
+    "Client",
+    "Episode",
+    "Pending",
+    "Snapshot",
+    "SyncClient",
+    "SyncEpisode",
+    "SyncPending",
+    "SyncSnapshot",
+]

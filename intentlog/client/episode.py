@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, cast
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 import msgspec
 
 from intentlog.client import erasure, files
-from intentlog.client.ids import Located, NodeRef, node_id_of, uuid_of
+from intentlog.client.ids import EpisodeRef, Located, NodeRef, episode_id_of, node_id_of
 from intentlog.client.pending import Pending
 from intentlog.client.reading import EpisodeReader
 from intentlog.client.session import polls
@@ -166,15 +166,12 @@ class Episode(EpisodeReader):
         exchanges: Iterable[tuple[str, str] | Mapping[str, str]],
         *,
         consulted_agent: str,
-        consulted_episode: "Episode | UUID | str | None" = None,
+        consulted_episode: EpisodeRef | None = None,
         type: ConsultationType = "advisory",
         resolution: Resolution | None = None,
         **options: Unpack[NodeOptions],
     ) -> Receipt:
         """Record a consultation whole. Each exchange is a speaker and what that speaker said."""
-        other = (
-            consulted_episode.id if isinstance(consulted_episode, Episode) else consulted_episode
-        )
         try:
             content = msgspec.json.encode(Transcript(prompt, list(map(_said, exchanges))))
             msgspec.json.decode(content, type=Transcript)
@@ -186,7 +183,7 @@ class Episode(EpisodeReader):
             op.Consult,
             content,
             consulted_agent=consulted_agent,
-            consulted_episode_id=uuid_of(other, "an episode") if other else None,
+            consulted_episode_id=episode_id_of(consulted_episode) if consulted_episode else None,
             type=type,
             resolution=resolution,
             **{"media_type": "application/json", **options},

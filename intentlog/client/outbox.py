@@ -7,6 +7,8 @@ shows whether earlier ones went missing.
 """
 
 import asyncio
+import logging
+import math
 import os
 import time
 from collections import OrderedDict, deque
@@ -34,12 +36,15 @@ from intentlog.protocol.operations import AnyOperation
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.wire import WIRE_VERSION, Answer, Intent, Receipt, malformed, parse_intent
 
+log = logging.getLogger("intentlog")
+
 UNANSWERED_WRITES_MAX = 4096
 UNANSWERED_BYTES_MAX = 64 * MIB
 
 _SILENCE_SECONDS = (2.0, 10.0)  # Before a probe: at first, and at most.
 _BACKOFF_SECONDS = (0.05, 2.0)  # After a failed send, or a full queue.
 _TICK_SECONDS = 0.05
+_WARN_SECONDS = 5  # So that nobody waits out a whole time-out to learn that nothing is running.
 _WIDEST_N = (1 << 53) - 1
 _FAILURES_KEPT = 1000
 
@@ -94,6 +99,7 @@ class Outbox:
         self._busy = asyncio.Event()
         self._last_error: Exception | None = None
         self._tasks: list[asyncio.Task[None]] = []
+        self._warn_at = math.inf
         self._closed = False
 
     async def submit(
@@ -207,6 +213,8 @@ class Outbox:
             # The serial is above any number used before, and `lowest` makes the commit skip to it.
             stream = self._streams[episode_id] = _Stream(episode_id, self._serial)
             self._busy.set()
+        if not self._unanswered:
+            self._warn_at = time.monotonic() + _WARN_SECONDS
         write.serial, write.n = self._serial, stream.next_n
         self._serial += 1
         stream.next_n += 1
@@ -309,6 +317,7 @@ class Outbox:
             stream.unsent.clear()
         elif not stream.held:
             stream.wake_at = time.monotonic() + stream.silence
+        self._warn_at = time.monotonic() + _WARN_SECONDS if self._unanswered else math.inf
         self._progress.set()
 
     def _start_over(self, stream: _Stream) -> None:
@@ -330,6 +339,11 @@ class Outbox:
             await self._busy.wait()
             await asyncio.sleep(_TICK_SECONDS)
             now = time.monotonic()
+            if now > self._warn_at:
+                self._warn_at = math.inf
+                log.warning(
+                    "Writes have had no answer for %d s. %s", _WARN_SECONDS, self._trouble()
+                )
             for stream in self._streams.values():
                 if stream.wake_at > now or (stream.unsent and not stream.held):
                     continue

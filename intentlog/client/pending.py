@@ -41,10 +41,13 @@ class Pending:
                 await waiter
             finally:
                 timer.cancel()
+        return self.outcome(f"got no answer within {seconds:g} s")
+
+    def outcome(self, if_unanswered: str = "has no answer yet") -> Receipt:
         if isinstance(self._result, Receipt):
             return self._result
         self.reported = True
-        raise self.error(f"got no answer within {seconds:g} s")
+        raise self.error(if_unanswered)
 
     def settle(self, result: Receipt | Problem) -> None:
         self._result = result

@@ -1,5 +1,8 @@
 """Reading an episode: its segments, live or as of a snapshot, and all else that it holds."""
 
+import asyncio
+import logging
+import time
 from collections.abc import AsyncIterator
 from hashlib import sha3_256
 from typing import Any, TypedDict, Unpack
@@ -7,7 +10,8 @@ from uuid import UUID
 
 from intentlog.client.ids import NodeRef, node_id_of
 from intentlog.client.session import Session
-from intentlog.protocol.errors import CorruptData, InvalidRequest
+from intentlog.protocol.errors import CorruptData, InvalidRequest, Unavailable
+from intentlog.protocol.lifecycle import Status
 from intentlog.protocol.operations.append import Retention, SegmentType
 from intentlog.protocol.proof import Profile
 from intentlog.protocol.views import (
@@ -21,7 +25,11 @@ from intentlog.protocol.views import (
     Verification,
 )
 
+log = logging.getLogger("intentlog")
+
 _VERIFY_SECONDS = 900
+_FOLLOW_SECONDS = (0.02, 0.25)  # Between looks: after a segment, and at most.
+_GROWING = (Status.CREATED, Status.ACTIVE, Status.CLOSING)
 
 
 class SegmentFilter(TypedDict, total=False):
@@ -86,6 +94,38 @@ class EpisodeReader(SegmentReader):
         self, count: int, *, before: int | None = None, **only: Unpack[SegmentFilter]
     ) -> list[Segment]:
         return await (await self.snapshot()).tail(count, before=before, **only)
+
+    async def follow(
+        self, start: int = 0, *, timeout: float | None = None, **only: Unpack[SegmentFilter]
+    ) -> AsyncIterator[Segment]:
+        """Yield each segment from the index `start` on, as it commits, until the episode closes.
+
+        Once the service has answered, an outage is waited out: for ever, or for `timeout` seconds.
+        """
+        if not (isinstance(start, int) and start >= 0):
+            raise InvalidRequest("`start` is a sequence index, from 0.")
+        info: EpisodeInfo | None = await self.info()
+        down_since, pause = None, _FOLLOW_SECONDS[0]
+        while True:
+            try:
+                # Indexes have no gaps and commit in order, so all below this count are readable.
+                info = info or await self.info()
+                if start < info.segment_count:
+                    async for segment in self.segments(start, info.segment_count - 1, **only):
+                        start, down_since = segment.sequence_index + 1, None
+                        yield segment
+                    start, pause = info.segment_count, _FOLLOW_SECONDS[0]
+                if info.status not in _GROWING:
+                    return
+                down_since = None
+            except Unavailable as error:
+                if down_since is None:
+                    down_since = time.monotonic()
+                    log.warning("Waiting to follow episode %s further. %s", self.id, error)
+                if timeout is not None and time.monotonic() - down_since >= timeout:
+                    raise
+            await asyncio.sleep(pause)
+            info, pause = None, min(pause * 2, _FOLLOW_SECONDS[1])
 
     async def node(self, node: NodeRef) -> Node:
         return await self._session.api.read(f"{self._path}/nodes/{node_id_of(node)}", Node)

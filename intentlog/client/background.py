@@ -1,0 +1,126 @@
+"""Run a `Client` on a thread of its own, for callers that cannot await."""
+
+import asyncio
+import logging
+import os
+import selectors
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from multiprocessing.util import Finalize
+from typing import Any, TypeVar
+
+from intentlog.client.client import Client
+from intentlog.protocol.errors import IntentlogError, InvalidRequest, OutcomeUnknown
+
+T = TypeVar("T")
+
+log = logging.getLogger("intentlog")
+
+# A forked child must never finalize what it inherits: that could write to its parent's sockets.
+_RUNNING: set["Background"] = set()
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        # Unlike epoll, poll keeps nothing in the kernel that a forked child would share.
+        super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+
+    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> Any:  # type: ignore[override]
+        try:
+            return super().run_in_executor(executor, func, *args)
+        except RuntimeError:  # Python is exiting, but the last writes may need a name looked up.
+            done = self.create_future()
+            done.set_result(func(*args))
+            return done
+
+
+class Background:
+    """One process's client, and the thread that it runs on from its first call."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.pid = os.getpid()
+        self._lock = threading.RLock()  # The garbage collector may call `stop` at any point.
+        self._running: tuple[_Loop, threading.Thread] | None = None
+        self.stopping = False
+        self._stop = asyncio.Event()
+
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
+        try:
+            future = self._submit(work)
+        except InvalidRequest:
+            work.close()
+            raise
+        try:
+            return future.result()
+        except CancelledError:
+            raise OutcomeUnknown(
+                "Another thread closed the client during this call. If it was a write, it may "
+                "have committed. One with a key is safe to repeat."
+            ) from None
+        finally:
+            future.cancel()  # After Ctrl-C.
+
+    def stop(self, *, wait: bool) -> None:
+        """Have the thread send what is unanswered, and end."""
+        if self.pid != os.getpid():
+            return
+        with self._lock:
+            self.stopping = True
+            if self._running is None:
+                return
+            loop, thread = self._running
+            with suppress(RuntimeError):  # It has ended.
+                loop.call_soon_threadsafe(self._stop.set)
+        if wait and thread is not threading.current_thread():
+            thread.join()
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> "Future[T]":
+        with self._lock:
+            if self.stopping:
+                raise InvalidRequest("This client is closed. Nothing was done. Make a new one.")
+            loop, thread = self._running or self._start()
+            if thread is threading.current_thread():
+                raise InvalidRequest("A callback cannot call the client that it was given to.")
+            return asyncio.run_coroutine_threadsafe(work, loop)
+
+    def _start(self) -> tuple[_Loop, threading.Thread]:
+        # Unlike `atexit`, this also runs when a `multiprocessing` worker ends.
+        at_exit = Finalize(None, self.stop, kwargs={"wait": True}, exitpriority=0)
+
+        def serve() -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(self._until_stopped())
+            at_exit.cancel()
+            _RUNNING.discard(self)
+
+        loop, thread = _Loop(), threading.Thread(target=serve, name="intentlog", daemon=True)
+        thread.start()
+        _RUNNING.add(self)
+        self._running = loop, thread
+        return self._running
+
+    async def _until_stopped(self) -> None:
+        await self._stop.wait()
+        try:
+            await self.client.close()
+        except IntentlogError as error:
+            log.error("A client that was never closed has a write that failed: %s", error)
+
+
+class PerProcess:
+    """Gives each process a client of its own, since two writers must not share an identity."""
+
+    def __init__(self, make: Callable[[], Client]) -> None:
+        self._make = make
+        self._by_pid: dict[int, Background] = {}
+
+    def current(self) -> Background:
+        pid = os.getpid()  # No lock, which a fork could catch held.
+        return self._by_pid.get(pid) or self._by_pid.setdefault(pid, Background(self._make()))
+
+    def __del__(self) -> None:
+        for background in self._by_pid.values():
+            background.stop(wait=False)
