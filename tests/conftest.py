@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from intentlog import Client
 from intentlog.cli.running import collect_garbage_seldom
-from tests.support import servers as support
+from intentlog.testing.servers import servers as real_servers
 from tests.support.processes import Processes
 from tests.support.world import World, deployment
 
@@ -32,7 +32,8 @@ _numbers = itertools.count()
 
 @pytest.fixture(scope="session")
 def servers():
-    with support.servers() as running:
+    with real_servers() as running:
+        running.database_url = None  # That of the last test.
         yield running
 
 

@@ -12,6 +12,7 @@ from intentlog.protocol.wire import parse_intent
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+RUN_ELSEWHERE = ("testing.md",)  # By test_plugin.py.
 PRINTS = {
     "README.md": "We should raise prices.\nTrue\n",
     "record.md": "['Yes, at 6.125%.']\n1\nTrue True\n",
@@ -26,7 +27,7 @@ def blocks(language):
 
 
 def each(language):
-    found = blocks(language)
+    found = [pair for pair in blocks(language) if pair[0] not in RUN_ELSEWHERE]
     return pytest.mark.parametrize(("page", "block"), found, ids=[page for page, _ in found])
 
 

@@ -1,25 +1,22 @@
-"""Real servers for tests: containers where a Docker engine answers, local processes elsewhere.
+"""The four stores in containers.
 
-The container branch has never run. It was written against the source of testcontainers 4.15 on a
-machine with no Docker engine. It expects the engine to publish ports on this machine's loopback.
+This has never run. It was written against the source of testcontainers 4.15, with no Docker engine
+at hand. It expects the engine to publish ports on the host's loopback.
 """
 
-import asyncio
 import secrets
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
 
 import docker  # type: ignore[import-untyped]
 import httpx
 from requests import RequestException
 from testcontainers.core.container import DockerContainer
 
-from intentlog.local import LocalStack
 from intentlog.local.minio import ensure_bucket, minio_env, s3_env
 from intentlog.local.ports import HOST
+from intentlog.testing.servers import Servers, run
 
 POSTGRES_IMAGE = "postgres:18.1"
 REDIS_IMAGE = "redis:8.2.1"
@@ -28,40 +25,8 @@ QDRANT_IMAGE = "qdrant/qdrant:v1.19.0"
 
 _READY_SECONDS = 90
 
-T = TypeVar("T")
 
-
-@dataclass
-class Servers:
-    env: dict[str, str] = field(repr=False)
-    local: LocalStack | None = None  # For tests that kill servers. None with containers.
-    qdrant_url: str | None = None  # None without containers.
-    database_url: str | None = field(default=None, repr=False)  # That of the last test.
-
-
-@contextmanager
-def servers() -> Iterator[Servers]:
-    """Run the servers. Enter and leave this outside any running event loop."""
-    with _containers() if _docker_answers() else _local_processes() as running:
-        yield running
-
-
-@contextmanager
-def _local_processes() -> Iterator[Servers]:
-    stack = _run(LocalStack.throwaway().__aenter__())
-    try:
-        yield Servers(stack.env, local=stack)
-    finally:
-        _run(stack.__aexit__(None, None, None))
-
-
-def _run(coroutine: Coroutine[Any, Any, T]) -> T:
-    # Unlike `asyncio.run`, this leaves the thread's current loop as pytest-asyncio set it.
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        return runner.run(coroutine)
-
-
-def _docker_answers() -> bool:
+def docker_answers() -> bool:
     try:
         with closing(docker.from_env(timeout=5)) as client:
             return bool(client.ping())
@@ -70,7 +35,7 @@ def _docker_answers() -> bool:
 
 
 @contextmanager
-def _containers() -> Iterator[Servers]:
+def containers() -> Iterator[Servers]:
     password = secrets.token_hex(20)
     with ExitStack() as cleanup:
         postgres = _start_postgres(cleanup, password)
@@ -106,7 +71,7 @@ def _start_redis(cleanup: ExitStack, password: str) -> int:
 def _start_s3(cleanup: ExitStack, password: str) -> int:
     container = DockerContainer(S3_IMAGE, command="server /data", env=minio_env(password))
     port = _start(cleanup, container, 9000)
-    _wait(container, lambda: _run(ensure_bucket(port, password)))
+    _wait(container, lambda: run(ensure_bucket(port, password)))
     return port
 
 

@@ -1,0 +1,22 @@
+"""`intentlog.testing`, as a user's own suite meets it."""
+
+import sys
+
+import psutil
+
+from tests.test_docs import blocks
+
+
+async def test_the_documented_suite_passes_and_leaves_no_process(processes, tmp_path):
+    [suite] = [block for page, block in blocks("python") if page == "testing.md"]
+    (tmp_path / "test_mine.py").write_text(suite)
+    real = {"INTENTLOG_TOKEN_FILE": "/nowhere", "INTENTLOG_POSTGRES_URL_FILE": "/nowhere"}
+    env = real | {"TMPDIR": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    pytest = (sys.executable, "-m", "pytest", "-q", "-p", "intentlog.testing")
+    done = await processes.run(program=pytest, env=env)
+    assert "2 passed" in done.out, done.out + done.err
+
+    def ours(process):
+        return (process.info["environ"] or {}).get("TMPDIR") == str(tmp_path)
+
+    assert list(filter(ours, psutil.process_iter(["environ"]))) == []
