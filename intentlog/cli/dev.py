@@ -43,6 +43,9 @@ async def run_dev(folder: Path, stores_only: bool) -> None:
             say("The stores are ready. `intentlog serve` starts the service.", "bold green")
         else:
             say(f"intentlog is ready at {env['INTENTLOG_URL']}", "bold green")
+            # In the fragment, which a browser sends to no server.
+            link = f"{env['INTENTLOG_URL']}/console/#token={env['INTENTLOG_TOKEN']}"
+            say(f"This link signs in to its console, so keep it to yourself:\n  {link}")
         if folder == DEV_FOLDER:
             say("intentlog commands run in this folder find it by themselves.")
         say(f"To load its settings into a shell:  set -a; . {folder / 'env'}; set +a")

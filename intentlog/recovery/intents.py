@@ -30,10 +30,12 @@ from intentlog.stores.content import read_live
 from intentlog.stores.pack import read_frame
 from intentlog.stores.postgres import context_writes, dead_letters, history, objects
 from intentlog.stores.postgres.commit import find_outcome
-from intentlog.stores.postgres.history import Attempt, Listed
+from intentlog.stores.postgres.history import Attempt, Listed, Place
 
 OPEN_PHASES = ("queued", Phase.DECLARED, Phase.COMMITTED, Phase.COORDINATED)
 PHASES = (*OPEN_PHASES, Phase.COMPLETE, Phase.ABANDONED, "dead")
+
+_SCAN_SECONDS = 300
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -56,26 +58,49 @@ async def list_intents(
     stores: Stores, phases: Sequence[str], *, older_than: float, limit: int
 ) -> list[Listed]:
     """Return up to `limit` intents, the longest in their phase first."""
-    found: list[Listed] = []
-    for phase in phases:
-        if phase == "queued":
-            for partition in range(PARTITIONS):
-                found += await _oldest_queued(stores, partition, older_than, limit)
-        elif phase == "dead":
-            found += await history.dead(stores.database, older_than, limit)
-        else:
-            found += await history.in_phase(stores.database, Phase(phase), older_than, limit)
-    return sorted(found, key=lambda listed: -listed.age_seconds)[:limit]
+    found = [
+        listed
+        for phase in phases
+        for _, listed in await _candidates(stores, phase, older_than, None, limit)
+    ]
+    return sorted(found, key=_longest_first)[:limit]
 
 
-async def _oldest_queued(
-    stores: Stores, partition: int, older_than: float, limit: int
-) -> list[Listed]:
-    found: list[Listed] = []
-    async for listed in _queued(stores, partition):
-        if len(found) == limit or listed.age_seconds < older_than:
-            break
-        found.append(listed)
+async def page(
+    stores: Stores, phase: str, older_than: float, after: Place | None, limit: int
+) -> tuple[list[Listed], Place | None]:
+    """Return a page of one phase's intents, and the place of its last if more follow."""
+    found = await _candidates(stores, phase, older_than, after, limit + 1)
+    if phase == "queued":
+        # Ages are read at different moments, so only places give the same order twice.
+        found.sort(key=lambda candidate: candidate[0])
+        items = sorted((listed for _, listed in found[:limit]), key=_longest_first)
+    else:
+        items = [listed for _, listed in found[:limit]]
+    return items, found[limit - 1][0] if len(found) > limit else None
+
+
+def _longest_first(listed: Listed) -> float:
+    return -listed.age_seconds
+
+
+async def _candidates(
+    stores: Stores, phase: str, older_than: float, after: Place | None, limit: int
+) -> list[tuple[Place, Listed]]:
+    """Return the first `limit` intents after a place: for the queue, those of each partition."""
+    if phase == "dead":
+        return await history.dead(stores.database, older_than, after, limit)
+    if phase != "queued":
+        return await history.in_phase(stores.database, Phase(phase), older_than, after, limit)
+    found: list[tuple[Place, Listed]] = []
+    for partition in range(PARTITIONS):
+        depth, full = 0, len(found) + limit
+        async for listed in _queued(stores, partition):
+            if len(found) == full or listed.age_seconds < older_than:
+                break
+            if after is None or (depth, partition) > after:
+                found.append((Place(depth, partition), listed))
+            depth += 1
     return found
 
 
@@ -86,7 +111,9 @@ async def _queued(stores: Stores, partition: int) -> AsyncIterator[Listed]:
             yield Listed(intent.intent_id(), intent.episode, "queued", max(age_seconds, 0))
 
 
-async def timeline(stores: Stores, intent_id: UUID, episode_id: UUID | None) -> Timeline:
+async def timeline(
+    stores: Stores, intent_id: UUID, episode_id: UUID | None, scan_seconds: float = _SCAN_SECONDS
+) -> Timeline:
     # The queue first: an intent leaves it only after it has an outcome, so it cannot slip between.
     partitions = range(PARTITIONS) if episode_id is None else [partition_of(episode_id)]
     waiting, unseen = [], []
@@ -98,7 +125,7 @@ async def timeline(stores: Stores, intent_id: UUID, episode_id: UUID | None) -> 
                     waiting.append(Event(None, "Redis", "queued", None, where))
     except Unavailable as error:
         unseen = [Event(None, "Redis", "unknown", None, str(error))]
-    outcomes = await history.outcomes(stores.database, intent_id, episode_id)
+    outcomes = await history.outcomes(stores.database, intent_id, episode_id, scan_seconds)
     attempts = await history.attempts(stores.database, intent_id, [o.batch_id for o in outcomes])
     if not (waiting or unseen or attempts):
         raise NotFound(
@@ -170,7 +197,7 @@ async def resubmit(stores: Stores, letter: DeadLetterRow) -> Receipt:
         intent = replace(dead.intent, id=new_id, key=None, order=None)
         fresh = submission(intent, letter.workspace_id, dead.principal, dead.content)
         earlier = await find_outcome(stores.database, fresh.key)
-    [result] = await direct.submit(stores, [fresh])
+    [result] = await direct.submit_in_time(stores, [fresh])
     if isinstance(result, Receipt):
         await context_writes.forget(stores.database, dead.key)  # It leaves no gap after all.
     # A second failure leaves a dead letter of its own. After any other refusal, this one is kept.

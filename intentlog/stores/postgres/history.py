@@ -1,6 +1,7 @@
 """Where intents are, and where they have been. For operators, so across all workspaces."""
 
 from datetime import datetime
+from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -10,7 +11,12 @@ from intentlog.protocol.rows import NO_EPISODE, OutcomeRow
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.tables import columns
 
-_SEARCH_SECONDS = 300
+
+class Place(NamedTuple):
+    """An intent's place in its phase: a batch and an offset, or a depth and a partition."""
+
+    major: int
+    minor: int
 
 
 class Listed(msgspec.Struct, frozen=True):
@@ -37,47 +43,59 @@ class Attempt(msgspec.Struct, frozen=True):
     abandoned_at: datetime | None
 
 
-async def in_phase(database: Database, phase: Phase, older_than: float, limit: int) -> list[Listed]:
+async def in_phase(
+    database: Database, phase: Phase, older_than: float, after: Place | None, limit: int
+) -> list[tuple[Place, Listed]]:
     """Return the oldest intents in an open phase, or the newest in one that only grows."""
     since = "completed_at" if phase is Phase.COMPLETE else f"{phase}_at"
-    order = "id DESC" if phase in (Phase.COMPLETE, Phase.ABANDONED) else "id"
+    newest_first = phase in (Phase.COMPLETE, Phase.ABANDONED)
+    order, beyond, start = ("DESC", "<", (1 << 63) - 1) if newest_first else ("", ">", 0)
     rows = await database.fetch(
         f"""
-        SELECT intent, episode, phase, extract(epoch FROM now() - {since})::float8, id, reason
+        SELECT id, n, intent, episode, phase,
+               extract(epoch FROM now() - {since})::float8, id, reason
         FROM (
             SELECT * FROM intentlog.batches
             WHERE phase = '{phase}' AND {since} <= now() - make_interval(secs => $1)
-            ORDER BY {order} LIMIT $2
-        ) b, unnest(intent_ids, episode_ids) AS named(intent, episode) LIMIT $2
+              AND id {beyond}= $3
+            ORDER BY id {order} LIMIT $2 + 1  -- The first may have nothing left to list.
+        ) b, unnest(intent_ids, episode_ids) WITH ORDINALITY AS named(intent, episode, n)
+        WHERE (id, n) {beyond} ($3, $4) ORDER BY id {order}, n {order} LIMIT $2
         """,
         older_than,
         limit,
+        *(after or (start, 0)),
     )
-    return [Listed(*row) for row in rows]
+    return [(Place(*row[:2]), Listed(*row[2:])) for row in rows]
 
 
-async def dead(database: Database, older_than: float, limit: int) -> list[Listed]:
+async def dead(
+    database: Database, older_than: float, after: Place | None, limit: int
+) -> list[tuple[Place, Listed]]:
     rows = await database.fetch(
         """
-        SELECT intent_id, nullif(scope_id, $3), 'dead',
+        SELECT d.batch_id, d.frame_offset, intent_id, nullif(scope_id, $3), 'dead',
                extract(epoch FROM now() - failed_at)::float8, d.batch_id, message
         FROM intentlog.dead_letters d
         JOIN intentlog.outcomes USING (scope_id, workspace_id, intent_id)
-        WHERE failed_at <= now() - make_interval(secs => $1) ORDER BY failed_at LIMIT $2
+        WHERE failed_at <= now() - make_interval(secs => $1)
+          AND (d.batch_id, d.frame_offset) > ($4, $5::bigint)
+        ORDER BY d.batch_id, d.frame_offset LIMIT $2
         """,
         older_than,
         limit,
         NO_EPISODE,
+        *(after or (0, 0)),
     )
-    return [Listed(*row) for row in rows]
+    return [(Place(*row[:2]), Listed(*row[2:])) for row in rows]
 
 
 async def outcomes(
-    database: Database, intent_id: UUID, episode_id: UUID | None
+    database: Database, intent_id: UUID, episode_id: UUID | None, seconds: float
 ) -> list[OutcomeRow]:
     """Without the episode, this reads the whole primary key. No write pays for a second index."""
     sql = f"SELECT {columns(OutcomeRow)} FROM intentlog.outcomes WHERE intent_id = $1"
-    async with database.transaction(timeout_seconds=_SEARCH_SECONDS) as tx:
+    async with database.transaction(timeout_seconds=seconds) as tx:
         if episode_id is None:
             rows = await tx.fetch(sql, intent_id)
         else:

@@ -12,6 +12,11 @@ from intentlog.stores.postgres.database import Database
 
 SCOPES = ("read", "write", "erase", "operate")
 
+_INFO = """
+    SELECT t.id, w.name, t.scopes, t.created_at, t.revoked_at
+    FROM intentlog.tokens t JOIN intentlog.workspaces w ON w.id = t.workspace_id
+"""
+
 
 class Principal(NamedTuple):
     token_id: str
@@ -91,14 +96,19 @@ async def authenticate(database: Database, tokens: Collection[bytes]) -> dict[by
 
 
 async def list_all(database: Database) -> list[TokenInfo]:
-    rows = await database.fetch(
-        """
-        SELECT t.id, w.name, t.scopes, t.created_at, t.revoked_at
-        FROM intentlog.tokens t JOIN intentlog.workspaces w ON w.id = t.workspace_id
-        ORDER BY w.name, t.created_at
-        """
-    )
+    rows = await database.fetch(f"{_INFO} ORDER BY w.name, t.created_at")
     return [TokenInfo(*row) for row in rows]
+
+
+async def info(database: Database, token_id: str) -> TokenInfo:
+    [row] = await database.fetch(f"{_INFO} WHERE t.id = $1", token_id)
+    return TokenInfo(*row)
+
+
+async def workspace_name(database: Database, workspace_id: int) -> str:
+    sql = "SELECT name FROM intentlog.workspaces WHERE id = $1"
+    [row] = await database.fetch(sql, workspace_id)
+    return str(row[0])
 
 
 async def revoke(database: Database, token_id: str, *, dry_run: bool = False) -> None:

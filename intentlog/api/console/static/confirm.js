@@ -1,0 +1,52 @@
+// Nothing changes without this dialog: first a dry run, then the choice, then the result.
+
+import { fill, h } from "./dom.js";
+import { form, problem, redraw } from "./parts.js";
+
+/** `preview()` and `act(values of the fields)` each return what to show. */
+export function confirm({ title, explanation, verb, danger, fields, preview, act }) {
+  const output = h("div.output", { "aria-live": "polite" }, h("p.muted", "Making a dry run…"));
+  const failure = h("div");
+  const question = h("div.stack", h("p", explanation), fields);
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const go = h(danger ? "button.danger.solid" : "button.solid", { disabled: true }, verb);
+  const dialog = h(
+    "dialog",
+    { "aria-label": title },
+    form("form.stack", submit, h("h2", title), question, output, failure, h("div.actions", cancel, go)),
+  );
+  let tried = false;
+
+  async function submit(values) {
+    tried = go.disabled = cancel.disabled = true;
+    go.ariaBusy = "true";
+    fill(failure);
+    try {
+      fill(output, await act(values));
+      question.remove();
+      go.remove();
+      fill(cancel, "Close");
+    } catch (error) {
+      const doubt = "It may have been done all the same. It is safe to repeat.";
+      fill(failure, problem(error), error.status === 0 && h("p.muted", doubt));
+    }
+    go.ariaBusy = null;
+    go.disabled = cancel.disabled = false;
+    cancel.focus();
+  }
+
+  dialog.addEventListener("cancel", (event) => cancel.disabled && event.preventDefault());
+  dialog.addEventListener("close", () => {
+    dialog.remove();
+    if (tried) redraw();
+  });
+  document.body.append(dialog);
+  dialog.showModal(); // The focus goes to a field or to Cancel, so a stray Enter does no harm.
+  preview().then(
+    (found) => {
+      fill(output, found);
+      go.disabled = false;
+    },
+    (error) => fill(output, problem(error)),
+  );
+}

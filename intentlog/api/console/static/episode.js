@@ -1,0 +1,115 @@
+// One episode: its nodes, its seal, and the means to check them.
+
+import { eraseButton } from "./actions.js";
+import { call, fetchBlob, sleep } from "./api.js";
+import { fill, h, save } from "./dom.js";
+import { statusOf, titleOf } from "./episodes.js";
+import { counted, instant, number, words } from "./format.js";
+import { nodeCard } from "./node.js";
+import { action, card, empty, episodeLink, facts, heading, pager, problem, tab } from "./parts.js";
+
+const PAGE_ITEMS = 25;
+const WHOLE_EPISODE_SECONDS = 300;
+const ERASURE_POLL_SECONDS = 2;
+
+export async function episodePage({ id, query, signal }) {
+  const [route, path] = [`episodes/${id}`, `#/episodes/${id}`];
+  const episode = await call(route, { signal });
+  const { cursor } = query;
+  const show = query.show === "nodes" ? "nodes" : "segments";
+  const listed = await call(`${route}/${show}`, { query: { cursor, limit: PAGE_ITEMS }, signal }).then(
+    ({ items, next }) => [
+      items.map((node) => nodeCard(node, episode, node.node_id === query.node)),
+      !items.length && h("div.card", empty(`No ${show} here`)),
+      pager(path, { show, cursor }, next),
+    ],
+    problem, // With S3 down, the seal can still be seen, and the proof had.
+  );
+  const tabs = [
+    tab(path, counted(episode.segment_count, "segment"), show === "segments"),
+    tab(`${path}?show=nodes`, counted(episode.node_count, "other node"), show === "nodes"),
+  ];
+  const erasure = h("div", { role: "status" });
+  watchErasure(erasure, id, signal);
+  return [
+    heading(titleOf(episode, 200), h("code", id), !episode.erased_at && eraseButton("the whole episode", id)),
+    episode.seal_alarm && h("p.notice.bad", h("strong", "Seal alarm: "), episode.seal_alarm),
+    erasure,
+    h(
+      "div.episode",
+      h("aside.stack", about(episode), sealCard(episode, route)),
+      h("div.stack", h("nav.tabs", { "aria-label": "Nodes" }, tabs), listed),
+    ),
+  ];
+}
+
+function about(episode) {
+  return card(
+    "Episode",
+    statusOf(episode),
+    facts([
+      ["Agent", h("bdi", episode.agent)],
+      ["Key", episode.key && h("bdi", episode.key)],
+      ["Opened", instant(episode.created_at)],
+      ["Erased", episode.erased_at && instant(episode.erased_at)],
+      ["Capture", words(episode.capture_posture)],
+      ["Follows", episode.predecessor_id && episodeLink(episode.predecessor_id, 8)],
+    ]),
+  );
+}
+
+function sealCard({ episode_id, seal, spine_root }, route) {
+  const output = h("div.output", { "aria-live": "polite" });
+  const seconds = WHOLE_EPISODE_SECONDS;
+  const hash = (name, hex) => hex && h("div.hash", h("span.muted", name), h("code", hex));
+  const verify = async () => verification(await call(`${route}/verification`, { seconds }));
+  const download = async () => {
+    const name = `${episode_id}.proof.json`;
+    save(await fetchBlob(`${route}/proof`, { seconds }), name);
+    return [h("p.muted", "Anyone can check it, with no store:"), h("code.command", `intentlog verify ${name}`)];
+  };
+  return card(
+    "Seal",
+    seal ? instant(seal.sealed_at) : "none",
+    seal
+      ? [
+          hash("Episode root", seal.episode_root_hash),
+          hash(`Spine root, over ${number(seal.leaf_count)} ${seal.leaf_count === 1 ? "leaf" : "leaves"}`, seal.spine_root),
+        ]
+      : [h("p.muted", "An episode is sealed once it is finished, if it has a persistent segment."), hash("Spine root so far", spine_root)],
+    h("div.actions", action("button.solid", "Verify", output, verify), seal && action("button", "Download proof", output, download)),
+    output,
+  );
+}
+
+function verification({ ok, failures, recomputed, not_checked, erased }) {
+  const list = (title, lines, open) =>
+    lines.length > 0 &&
+    h("details", { open }, h("summary", `${title} (${lines.length})`), h("ul.lines", lines.map((line) => h("li", line))));
+  return [
+    ok
+      ? h("p.notice.good", h("strong", "Verified. "), "The stores hold what was committed.")
+      : h("p.notice.bad", h("strong", "Verification failed. "), "Run ", h("code", "intentlog check"), "."),
+    list("Failures", failures, true),
+    list("Recomputed", recomputed),
+    list("Not checked", not_checked),
+    list("Erased", erased),
+  ];
+}
+
+/** An erasure commits at once and completes later. Show which, until it has. */
+async function watchErasure(output, episode_id, signal) {
+  while (!signal.aborted) {
+    try {
+      const found = await call("erasure", { query: { episode_id }, signal });
+      const erased = `${number(found.nodes_erased)} of ${counted(found.nodes, "node")} erased`;
+      if (!found.open_erasures) {
+        return fill(output, found.nodes_erased > 0 && h("p.notice", `${erased}, and gone from every store.`));
+      }
+      fill(output, h("p.notice.warn", `${erased} and unreadable. Removing the bytes waits for ${found.waiting_for}.`));
+    } catch (error) {
+      if (output.hasChildNodes()) fill(output, problem(error));
+    }
+    await sleep(ERASURE_POLL_SECONDS);
+  }
+}

@@ -1,0 +1,116 @@
+// Sign in, and show the page that the address names.
+
+import { Failure, session } from "./api.js";
+import { fill, h } from "./dom.js";
+import { episodePage } from "./episode.js";
+import { episodesPage } from "./episodes.js";
+import { intentsPage } from "./intents.js";
+import { empty, field, form, pill, problem, redraw, tab } from "./parts.js";
+import { pipelinePage } from "./pipeline.js";
+import { searchPage } from "./search.js";
+import { timelinePage } from "./timeline.js";
+
+// `one` shows #/name/ID. Each gets {id, query, signal}, and the signal ends when the page does.
+const SECTIONS = [
+  { name: "pipeline", label: "Pipeline", scope: "operate", all: pipelinePage },
+  { name: "intents", label: "Intents", scope: "operate", all: intentsPage, one: timelinePage },
+  { name: "episodes", label: "Episodes", scope: "read", all: episodesPage, one: episodePage },
+  { name: "search", label: "Search", scope: "read", all: searchPage },
+];
+const IDENTIFY_SECONDS = 5;
+
+const [main, nav, who] = ["main", "nav", "#who"].map((name) => document.querySelector(name));
+let showing = new AbortController();
+
+async function show(event) {
+  const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (given !== null) {
+    history.replaceState(null, "", "#/");
+    session.begin(given);
+  }
+  showing.abort();
+  const { signal } = (showing = new AbortController());
+  for (const dialog of document.querySelectorAll("dialog")) dialog.remove();
+  main.ariaBusy = "true";
+  document.title = "intentlog";
+  const page = await (session.token ? signedIn(signal).catch(failed) : signIn(event?.type));
+  if (signal.aborted) return;
+  fill(main, page);
+  main.ariaBusy = null;
+  if (event?.type === "hashchange") scrollTo(0, 0);
+  (main.querySelector("[autofocus]") ?? (event && main))?.focus({ preventScroll: true });
+  main.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
+}
+
+async function signedIn(signal) {
+  const [path, search] = location.hash.slice(2).split("?");
+  const [name, id] = path.split("/");
+  if (!session.identity) {
+    drawHeader([]);
+    try {
+      await session.identify({ signal, seconds: IDENTIFY_SECONDS });
+    } catch (error) {
+      signal.throwIfAborted();
+      return pipelinePage({ signal }); // It tells why no token can be checked, until one can.
+    }
+  }
+  const allowed = SECTIONS.filter(({ scope }) => session.may(scope));
+  const section = name ? SECTIONS.find((each) => each.name === name) : allowed[0];
+  drawHeader(allowed, section);
+  if (!allowed.length) return lacks("read", " or ", h("code", "operate"));
+  const page = id ? /^[0-9a-f-]{36}$/i.test(id) && section?.one : section?.all;
+  if (!page) return empty("There is no such page", h("a", { href: "#/" }, "Go to the start"));
+  if (!allowed.includes(section)) return lacks(section.scope);
+  document.title = `${section.label} · intentlog`;
+  return page({ id, query: Object.fromEntries(new URLSearchParams(search)), signal });
+}
+
+function lacks(scope, ...others) {
+  return empty("This token may not see this", "It needs the scope ", h("code", scope), others, ".");
+}
+
+function failed(error) {
+  if (!(error instanceof Failure) && error.name !== "AbortError") reportError(error);
+  return [problem(error), h("div.actions", h("button", { onclick: redraw }, "Try again"))];
+}
+
+function drawHeader(sections, current) {
+  fill(nav, sections.map((each) => tab(`#/${each.name}`, each.label, each === current && "page")));
+  const { identity } = session;
+  const onclick = () => {
+    session.end();
+    location.reload(); // So that nothing that this token saw stays in memory.
+  };
+  fill(
+    who,
+    identity && h("strong", { title: `Token ${identity.token_id}` }, identity.workspace),
+    identity && h("span.scopes", identity.scopes.map((scope) => pill(scope))),
+    session.token && h("button", { onclick }, "Sign out"),
+  );
+}
+
+function signIn(cause) {
+  drawHeader([]);
+  const submit = ({ token }) => {
+    session.begin(token);
+    redraw();
+  };
+  return form(
+    "form.card.stack.sign-in",
+    submit,
+    h("h1", "Sign in"),
+    cause === "rejected" && problem({ message: "The token is unknown or revoked." }),
+    field("Token", { name: "token", type: "password", required: true, autofocus: true }),
+    h("button.solid", "Sign in"),
+    h("p.muted", "It is kept in this tab until you close it. To make one:"),
+    h("code.command", "intentlog token create --workspace NAME --scope read,operate"),
+  );
+}
+
+addEventListener("hashchange", show);
+addEventListener("redraw", show);
+addEventListener("rejected", (event) => {
+  session.end();
+  show(event);
+});
+show();

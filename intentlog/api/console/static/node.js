@@ -1,0 +1,104 @@
+// A segment or another node. Its content is an agent's: any bytes at all, up to 16 MiB of them.
+
+import { eraseButton } from "./actions.js";
+import { fetchBlob, session } from "./api.js";
+import { fill, h, save } from "./dom.js";
+import { clip, instant, size, words } from "./format.js";
+import { action, facts, intentLink, pill } from "./parts.js";
+
+const FIRST_BYTES = 1500; // Multiples of 3, so that base64 can be cut there.
+const MORE_BYTES = 60_000;
+const JSON_CHARS = 4000;
+const MESSAGE_MEDIA_TYPE = "application/vnd.intentlog.message+json";
+
+export function nodeCard(node, episode, chosen) {
+  const { episode_id, node_id, sequence_index } = node;
+  const segment = sequence_index !== undefined;
+  const what = segment ? `segment ${sequence_index}` : `node ${node.position}`;
+  const output = h("div.output");
+  const proof = async () =>
+    save(await fetchBlob(`episodes/${episode_id}/proof/${node_id}`), `${node_id}.proof.json`);
+  const download = async () => save(bytesOf(node.content), `${node_id}.bin`);
+  const json = (value) => value && h("code", clip(JSON.stringify(value), JSON_CHARS));
+  return h(
+    `article.card.node.${chosen ? "chosen" : ""}`,
+    { "aria-label": what },
+    h(
+      "div.node-head",
+      h("span.index", sequence_index ?? node.position),
+      h("strong", h("bdi", clip(node.agent, 60))),
+      pill(words(node.type)),
+      node.retention === "EPHEMERAL" && pill("ephemeral"),
+      h("span.muted", instant(node.created_at)),
+    ),
+    node.erased ? h("p.erased", "Erased. Its hash is still in the record.") : node.content && content(node),
+    h(
+      "details",
+      h("summary", "Details"),
+      facts([
+        ["Node", h("code", node_id)],
+        ["Intent", session.may("operate") ? intentLink(node.intent_id, episode_id) : h("code", node.intent_id)],
+        ["Content hash", node.content_hash && h("code", node.content_hash)],
+        ["Media type", node.media_type && h("bdi", node.media_type)],
+        ["Source", node.source && h("bdi", node.source)],
+        ["Metadata", json(node.metadata)],
+        ["References", node.references?.length > 0 && json(node.references)],
+        ["Payload", json(node.payload)],
+      ]),
+      h(
+        "div.actions",
+        node.content && action("button", "Download content", output, download),
+        episode.seal && node.retention === "PERSISTENT" && action("button", "Download inclusion proof", output, proof),
+        node.content_hash && !node.erased && eraseButton(what, episode_id, node_id),
+      ),
+      output,
+    ),
+  );
+}
+
+function bytesOf(base64) {
+  const binary = atob(base64);
+  return new Uint8Array(binary.length).map((_, n) => binary.charCodeAt(n));
+}
+
+/** The text of the first `bytes`, or null if they are not UTF-8. The rest is never decoded. */
+function textOf(base64, bytes) {
+  const head = base64.slice(0, (bytes / 3) * 4);
+  try {
+    const stream = head.length < base64.length; // The cut may fall inside a character.
+    return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(bytesOf(head), { stream });
+  } catch {
+    return null;
+  }
+}
+
+/** An imported chat message, a field to a line, so that its words are not shown JSON-escaped. */
+function messageOf(base64) {
+  try {
+    const { content, ...rest } = JSON.parse(textOf(base64, MORE_BYTES));
+    if (typeof content !== "string") return null;
+    return [h("pre.text", { tabindex: 0 }, content), h("code.muted", clip(JSON.stringify(rest), JSON_CHARS))];
+  } catch {
+    return null;
+  }
+}
+
+function content({ content: base64, media_type }) {
+  const length = (base64.length / 4) * 3 - (base64.slice(-2).split("=").length - 1);
+  const box = h("div.content");
+  function draw(bytes) {
+    const text = textOf(base64, bytes);
+    if (text === null) return fill(box, h("p.muted", `${size(length)} that are not text.`));
+    const more = h("button.link", { onclick: () => (draw(MORE_BYTES), box.firstChild.focus()) }, "Show more");
+    const rest = bytes < MORE_BYTES ? more : "Download the rest under Details.";
+    fill(
+      box,
+      h("pre.text", { tabindex: 0 }, text),
+      length > bytes && h("p.muted", `The first ${size(bytes)} of ${size(length)}. `, rest),
+    );
+  }
+  const message = media_type === MESSAGE_MEDIA_TYPE && messageOf(base64);
+  if (message) fill(box, message);
+  else draw(FIRST_BYTES);
+  return box;
+}

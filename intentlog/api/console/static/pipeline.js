@@ -1,0 +1,166 @@
+// The live pipeline. When the status cannot be read, it says why, and that its figures are old.
+
+import { sweepButton } from "./actions.js";
+import { call, readiness, session, sleep } from "./api.js";
+import { chart } from "./chart.js";
+import { h, patch } from "./dom.js";
+import { STORES, age, clock, counted, instant, latency, number, words } from "./format.js";
+import { card, heading, pill, prose, redraw } from "./parts.js";
+import { blindTroubles, troubleList, urgent } from "./troubles.js";
+
+const REFRESH_SECONDS = 2;
+const STATUS_SECONDS = 7;
+const WORKERS_SHOWN = 8;
+const WAITS_FOR = {
+  queued: "a worker",
+  declared: "S3, then the commit",
+  committed: "Redis",
+  coordinated: "the index",
+};
+
+let last = null; // The newest {status, at}. It outlives the page, to be shown as stale.
+
+export function pipelinePage({ signal }) {
+  const live = h("div.stack", h("p.muted", "Reading the status…"));
+  watch(live, signal);
+  return [heading("Pipeline", "Writes under way, in every workspace", sweepButton()), live];
+}
+
+async function watch(live, signal) {
+  let failingSince = null;
+  while (!signal.aborted) {
+    const asked = new Date();
+    const options = { signal, seconds: STATUS_SECONDS, retries: 0 };
+    let [blind, wait] = [null, REFRESH_SECONDS];
+    try {
+      if (!session.identity) {
+        await session.identify(options);
+        return redraw();
+      }
+      last = { status: await call("operations/status", options), at: new Date() };
+      failingSince = null;
+    } catch (error) {
+      const ready = await readiness(signal);
+      // Being told to slow down is no fault of the pipeline's.
+      const limited = error.status === 429;
+      const troubles = limited ? [] : blindTroubles(error, ready, (failingSince ??= asked));
+      blind = { ready, troubles, why: limited && error.message };
+      wait = Math.max(wait, error.wait ?? 0);
+    }
+    if (signal.aborted) return;
+    patch(live, view(blind));
+    await sleep(wait);
+  }
+}
+
+function view(blind) {
+  const { troubles } = blind ?? last.status;
+  const status = session.identity ? last?.status : null;
+  document.title = `${troubles.length ? `(${troubles.length}) ` : ""}Pipeline · intentlog`;
+  const old = blind ? "stale" : "";
+  return h(
+    "div.stack",
+    blind ? staleness(status, blind.why) : verdict(troubles),
+    troubleList(troubles, new Date()),
+    h(`div.${old}`, status && phases(status)),
+    h(
+      "div.panels",
+      status && h(`div.wide.${old}`, throughput(status.throughput)),
+      stores(blind ? blind.ready?.stores : null, blind ? null : status),
+      status && h(`div.wide.${old}`, waiting(status)),
+      status && h(`div.${old}`, workers(status.workers)),
+    ),
+  );
+}
+
+function banner(tone, headline, remark) {
+  const said = h("strong", { role: "status" }, headline);
+  return h(`div.verdict.${tone}`, h("span.dot"), said, h("span.muted", remark));
+}
+
+function verdict(troubles) {
+  const updated = `Live, as of ${clock(last.at)}`;
+  if (!troubles.length) return banner("good", "Nothing is stuck", updated);
+  return banner(troubles.some(urgent) ? "bad" : "warn", counted(troubles.length, "trouble"), updated);
+}
+
+function staleness(status, why) {
+  const read = status && `They were read at ${instant(last.at)}, ${age((new Date() - last.at) / 1000)} ago.`;
+  const headline = status ? "The figures below are stale" : "No figures can be read";
+  return banner(why ? "warn" : "bad", headline, prose([read, why, "Trying again…"].filter(Boolean).join(" ")));
+}
+
+const toneOf = (name, troubles) => {
+  const found = troubles.find(({ what }) => what === name);
+  return found ? (urgent(found) ? "bad" : "warn") : "";
+};
+
+function figure(backlog) {
+  const oldest = backlog?.count ? `oldest ${age(backlog.oldest_seconds)}` : "none";
+  return [
+    h(`span.figure.${backlog?.count ? "" : "muted"}`, backlog ? number(backlog.count) : "?"),
+    h("span.oldest", backlog ? oldest : "its store is down"),
+  ];
+}
+
+function phases({ phases, troubles }) {
+  const phase = ([name, waitsFor]) =>
+    h(
+      "li",
+      h(
+        `a.card.phase.${toneOf(name, troubles)}`,
+        { href: `#/intents?phase=${name}` },
+        h("h2", name, toneOf(name, troubles) && pill("stuck", "bad")),
+        h("div", figure(phases[name])),
+        h("span.muted", `Waits for ${waitsFor}`),
+      ),
+    );
+  return h("ol.phases", { "aria-label": "Phases" }, Object.entries(WAITS_FOR).map(phase));
+}
+
+function throughput(found) {
+  if (!found) return card("Throughput", "", h("p.muted", "Postgres is out of reach."));
+  const now = h("strong", `${number(found.per_second.at(-1) ?? 0, 1)} intents/s`);
+  const batch = found.batch_intents && ` · ${number(found.batch_intents, 1)} in a batch`;
+  return card("Throughput", [now, batch], chart(found));
+}
+
+/** From the status if that is fresh, or else from what /readyz says is `up`. */
+function stores(up, status) {
+  const store = ([name, label]) => {
+    const answers = status && name in status.stores ? !status.stores[name] : up?.[name];
+    const [state, tone] = answers ? ["up", "good"] : answers === false ? ["down", "bad"] : ["unknown", ""];
+    const seconds = answers ? status?.store_seconds[name] : undefined;
+    return h(
+      "li",
+      h("strong", label),
+      h("span.muted", seconds !== undefined && latency(seconds)),
+      pill(state, tone),
+      status?.stores[name] && h("p.muted", prose(status.stores[name])),
+    );
+  };
+  return card("Stores", "in the order of a write", h("ul.stores", Object.entries(STORES).map(store)));
+}
+
+function waiting({ waiting, troubles }) {
+  const tile = ([name, backlog]) => {
+    const label = words(name);
+    const body = [h("span.label", label), h("div", figure(backlog))];
+    const tone = toneOf(name, troubles);
+    if (name !== "dead_letters") return h(`div.tile.${tone}`, body);
+    return h(`a.tile.${tone}`, { href: "#/intents?phase=dead" }, body);
+  };
+  return card("Also waiting", "", h("div.tiles", Object.entries(waiting).map(tile)));
+}
+
+function workers(names) {
+  if (!names) return card("Workers", "", h("p.muted", "Unknown while Redis is out of reach."));
+  const more = names.length - WORKERS_SHOWN;
+  return card(
+    "Workers",
+    `${number(names.length)} running`,
+    h("ul.workers", names.slice(0, WORKERS_SHOWN).map((name) => h("li.good", h("span.dot"), h("code", name)))),
+    more > 0 && h("p.muted", `…and ${number(more)} more.`),
+    !names.length && h("p.muted", "None. Queued writes wait for one."),
+  );
+}

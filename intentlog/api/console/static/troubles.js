@@ -1,0 +1,74 @@
+// What is wrong, behind what, since when, and what to run.
+
+import { h } from "./dom.js";
+import { STORES, age, instant, words } from "./format.js";
+
+const COPIED_MS = 1500;
+
+export const nameOf = (thing) => STORES[thing] ?? words(thing);
+
+export function troubleList(troubles, now) {
+  return h("ul.troubles", { "aria-label": "Troubles" }, troubles.map((each) => trouble(each, now)));
+}
+
+/** A store or a role is at fault, as against something that only waits for an operator. */
+export const urgent = ({ what }) => what !== "dead_letters";
+
+function trouble(found, now) {
+  const { what, behind, since, summary, run, runbook } = found;
+  const fact = (name, ...value) => h("div", h("dt", name), h("dd", value));
+  const stuck = what !== behind;
+  const ago = since && h("span.muted", ` ${age((now - new Date(since)) / 1000)} ago`);
+  return h(
+    `li.${urgent(found) ? "bad" : "warn"}`,
+    h(
+      "div",
+      h("strong.summary", summary),
+      h(
+        "dl",
+        fact(stuck ? "Stuck" : "Down", nameOf(what)),
+        stuck && fact("Behind", nameOf(behind)),
+        since && fact("Since", instant(since), ago),
+      ),
+    ),
+    h(
+      "div.remedy",
+      run && h("div.run", h("code.command", run), h("button", { onclick: copy }, "Copy")),
+      runbook && h("span.muted", `docs/runbook.md#${runbook}`),
+    ),
+  );
+}
+
+async function copy({ target }) {
+  const command = target.previousSibling; // Read now, since a refresh may have changed it.
+  getSelection().selectAllChildren(command); // On plain HTTP there is no clipboard to write to.
+  try {
+    await navigator.clipboard.writeText(command.textContent);
+    target.textContent = "Copied";
+  } catch {
+    target.textContent = "Selected";
+  }
+  setTimeout(() => (target.textContent = "Copy"), COPIED_MS);
+}
+
+/** What can be said when the status cannot be read. `ready` is what /readyz said, or null. */
+export function blindTroubles(error, ready, since) {
+  const down = Object.keys(ready?.stores ?? {}).filter((store) => !ready.stores[store]);
+  const storeDown = (store) => ({
+    what: store,
+    behind: store,
+    since,
+    summary:
+      store === "postgres"
+        ? "Postgres is out of reach. No write commits, and no token can be checked. Committed writes are safe."
+        : `${STORES[store]} is out of reach.`,
+    run: "intentlog doctor",
+    runbook: "intentlogstoredown",
+  });
+  if (down.includes("postgres")) return down.map(storeDown);
+  let summary = `The status cannot be read. ${error.message}`;
+  if (!ready) summary = "The service is out of reach. This command asks the stores themselves.";
+  if (ready?.stopping) summary = "The service is stopping.";
+  const what = ready ? "status" : "service";
+  return [{ what, behind: what, since, summary, run: "intentlog status" }, ...down.map(storeDown)];
+}

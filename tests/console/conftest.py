@@ -1,0 +1,51 @@
+"""A headless Chromium, and a tab that is watched for faults."""
+
+import os
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+async def browser():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("`chromium` is not on PATH")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=_FLAGS)
+        yield browser
+        await browser.close()
+
+
+@pytest.fixture
+async def page(browser, world):
+    """A tab that fails the test if a script throws, breaks the policy, or calls another origin."""
+    origin, faults = world.env["INTENTLOG_URL"], []
+    page = await browser.new_page(base_url=origin, viewport={"width": 1200, "height": 800})
+
+    def on_console(message):
+        # The browser logs every 4xx and 5xx, which tests cause. Policy violations come here too.
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            faults.append(message.text)
+
+    def on_request(request):
+        if not request.url.removeprefix("blob:").startswith(f"{origin}/") or "il_" in request.url:
+            faults.append(request.url)
+
+    page.on("console", on_console)
+    page.on("request", on_request)
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    yield page
+    assert faults == []
