@@ -1,6 +1,8 @@
 """The application: every route, and how errors are answered."""
 
-from fastapi import FastAPI
+from functools import cache
+
+from fastapi import FastAPI, Response
 
 from intentlog.api import (
     attachments,
@@ -13,16 +15,28 @@ from intentlog.api import (
     record,
     retrieval,
 )
+from intentlog.api.gate import Gate
+from intentlog.api.openapi import document
 from intentlog.api.problems import answer_errors
-from intentlog.api.requests import Backend
+from intentlog.api.requests import Backend, json_response
 from intentlog.settings import Settings
+from intentlog.stores.postgres import tokens
 
 _ROUTES = (record, retrieval, nodes, attachments, proofs, erasure, operations, index_relay, console)
 
 
 def make_app(backend: Backend, settings: Settings) -> FastAPI:
     app = FastAPI(title="intentlog", openapi_url=None)
-    app.state.backend = backend
+    app.state.backend, app.state.settings = backend, settings
+    app.state.gate = Gate(
+        lambda asked: tokens.authenticate(backend.stores.database, asked), settings.rate_limit
+    )
+    described = cache(lambda: json_response(document(app)))  # Made when it is first asked for.
+
+    @app.get("/openapi.json")
+    async def openapi() -> Response:
+        return described()
+
     for routes in _ROUTES:
         app.include_router(routes.router)
     answer_errors(app)

@@ -1,6 +1,5 @@
 """The routes that stream attachments in and out."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated
 from uuid import UUID, uuid4
@@ -8,31 +7,49 @@ from uuid import UUID, uuid4
 import msgspec
 from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import StreamingResponse
-from starlette.requests import ClientDisconnect
 
 from intentlog.api.nodes import find_node
-from intentlog.api.requests import Reader, Writer, json_response
+from intentlog.api.openapi import describe, json_text_of
+from intentlog.api.requests import Reader, Writer, body_chunks, json_response
 from intentlog.coordinator.uploads import check_size, upload
-from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.errors import (
+    CorruptData,
+    Erased,
+    KeyConflict,
+    NotFound,
+    OutcomeUnknown,
+    QueueFull,
+    Refused,
+    TooLarge,
+)
+from intentlog.protocol.limits import UPLOAD_HEADER_BYTES_MAX
 from intentlog.protocol.nodes import Attachment, payload_of
 from intentlog.protocol.operations import Attach
 from intentlog.protocol.rows import NO_EPISODE
-from intentlog.protocol.wire import WIRE_VERSION, Intent, Upload, malformed
+from intentlog.protocol.wire import WIRE_VERSION, Intent, Receipt, Upload, malformed
 from intentlog.stores.content import read_attachment
 
 router = APIRouter(prefix="/v1/episodes/{episode_id}/attachments")
 
-_SILENCE_SECONDS_MAX = 60
+# A header, since a file's name may be personal, and URLs end up in proxies' logs.
+Said = Annotated[str, Header(json_schema_extra=json_text_of(Upload))]
 
 
 @router.post("")
+@describe(
+    "Attach a file", Receipt, body=bytes, errors=[Refused, KeyConflict, QueueFull, OutcomeUnknown]
+)
 async def attach(
     caller: Writer,
     episode_id: UUID,
     request: Request,
-    # A header, since a file's name may be personal, and URLs end up in proxies' logs.
-    intentlog_upload: Annotated[str, Header()] = "{}",
+    intentlog_upload: Said = "{}",
 ) -> Response:
+    """The body is the file. With an `id` or a `key` in the header, it is safe to repeat."""
+    if len(intentlog_upload) > UPLOAD_HEADER_BYTES_MAX:
+        raise TooLarge(
+            f"Intentlog-Upload may take {UPLOAD_HEADER_BYTES_MAX:,} bytes. Nothing was attached."
+        )
     try:
         said = msgspec.json.decode(intentlog_upload.encode("latin-1"), type=Upload)
         described = (said.agent, said.media_type, said.source, said.metadata)
@@ -44,12 +61,13 @@ async def attach(
     check_size(int(request.headers.get("content-length", 0)))
     await caller.episode(episode_id)
     async with caller.uploads.slot(caller.workspace_id, caller.stores.timeout_seconds):
-        body = _body(request)
+        body = body_chunks(request)
         receipt = await upload(caller.stores, caller.workspace_id, caller.token_id, intent, body)
     return json_response(receipt)
 
 
 @router.get("/{node_id}")
+@describe("Download an attachment", bytes, errors=[NotFound, Erased, CorruptData])
 async def download(caller: Reader, episode_id: UUID, node_id: UUID) -> Response:
     node = await find_node(caller, episode_id, node_id, Attachment.node_type)
     parts = read_attachment(caller.stores, node)
@@ -67,16 +85,3 @@ async def download(caller: Reader, episode_id: UUID, node_id: UUID) -> Response:
     }
     # Not the writer's media type, with which a browser might run it.
     return StreamingResponse(content(), headers=headers, media_type="application/octet-stream")
-
-
-async def _body(request: Request) -> AsyncIterator[bytes]:
-    chunks = request.stream()
-    while True:
-        try:
-            async with asyncio.timeout(_SILENCE_SECONDS_MAX):
-                chunk = await anext(chunks, None)
-        except (ClientDisconnect, TimeoutError):
-            raise InvalidRequest("The upload broke off. Nothing was attached.") from None
-        if chunk is None:
-            return
-        yield chunk

@@ -4,21 +4,36 @@ from uuid import UUID
 
 from fastapi import APIRouter, Request, Response
 
+from intentlog.api.openapi import describe
 from intentlog.api.requests import Eraser, ErasureWatcher, json_response, read_body
 from intentlog.coordinator import direct
-from intentlog.protocol.errors import IntentlogError, InvalidRequest, Problem
+from intentlog.protocol.errors import (
+    IntentlogError,
+    InvalidRequest,
+    OutcomeUnknown,
+    Problem,
+    Refused,
+    RuleViolation,
+    UnknownNode,
+)
 from intentlog.protocol.limits import INTENT_BYTES_MAX, PAGE_ITEMS_MAX
 from intentlog.protocol.named import Named
 from intentlog.protocol.operations import Erase
 from intentlog.protocol.operations.erase import check_erasable
 from intentlog.protocol.rows import NodeKey
-from intentlog.protocol.views import Page, WorkspaceErasure
+from intentlog.protocol.views import ErasureReport, Page, WorkspaceErasure
+from intentlog.protocol.wire import Receipt
 from intentlog.stores.postgres import erasing, erasures, nodes, reads
 
 router = APIRouter(prefix="/v1/erasure")
 
 
 @router.get("")
+@describe(
+    "Say what there is to erase, and how far that has come",
+    ErasureReport,
+    errors=[UnknownNode, RuleViolation],
+)
 async def get_report(
     caller: ErasureWatcher, episode_id: UUID | None = None, node_id: UUID | None = None
 ) -> Response:
@@ -34,8 +49,14 @@ async def get_report(
 
 
 @router.post("/workspace")
+@describe(
+    "Erase the workspace's episodes",
+    Page[Receipt],
+    body=WorkspaceErasure,
+    errors=[Refused, OutcomeUnknown],
+)
 async def erase_workspace(caller: Eraser, request: Request) -> Response:
-    """Erase one page of the workspace's episodes, newest first, and return their receipts."""
+    """Erase one page of episodes, newest first. Call it with `cursor` until `next` is null."""
     asked = await read_body(request, WorkspaceErasure, INTENT_BYTES_MAX)
     database, workspace_id = caller.stores.database, caller.workspace_id
     page = await reads.episodes(database, workspace_id, before=asked.cursor, limit=PAGE_ITEMS_MAX)

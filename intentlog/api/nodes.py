@@ -1,28 +1,32 @@
 """The routes that read an episode's other nodes, and the trails of what was done to it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
 import msgspec
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
+from intentlog.api.openapi import describe
 from intentlog.api.requests import Caller, Index, Limit, Reader, json_response
 from intentlog.protocol.errors import InvalidRequest, NotFound
 from intentlog.protocol.nodes import NODE_TYPES, Consultation, Context, node_hash
 from intentlog.protocol.operations.consult import Transcript, exchange_chain
 from intentlog.protocol.rows import NodeRow
-from intentlog.protocol.views import AuditEntry, Binding, Node, Page
+from intentlog.protocol.views import AuditEntry, Binding, LedgerEntry, Node, Page, Retrieval
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import key_of, read_content
 from intentlog.stores.postgres import nodes, trails
 
 router = APIRouter(prefix="/v1/episodes/{episode_id}")
 
+NodeType = Annotated[str | None, Query(json_schema_extra={"enum": list(NODE_TYPES)})]
+
 
 @router.get("/nodes")
+@describe("List the nodes that are not segments", Page[Node])
 async def list_nodes(
-    caller: Reader, episode_id: UUID, type: str | None = None, cursor: Index = 0, limit: Limit = 500
+    caller: Reader, episode_id: UUID, type: NodeType = None, cursor: Index = 0, limit: Limit = 500
 ) -> Response:
     if type is not None and type not in NODE_TYPES:
         raise InvalidRequest(f"The node types are {', '.join(NODE_TYPES)}.", rule="G-5")
@@ -33,12 +37,14 @@ async def list_nodes(
 
 
 @router.get("/nodes/{node_id}")
+@describe("Get one node that is not a segment", Node, errors=[NotFound])
 async def get_node(caller: Reader, episode_id: UUID, node_id: UUID) -> Response:
     [node] = await _views(caller.stores, [await find_node(caller, episode_id, node_id)])
     return json_response(node)
 
 
 @router.get("/ledger")
+@describe("List the committed intents, with the time of each phase", Page[LedgerEntry])
 async def list_ledger(
     caller: Reader, episode_id: UUID, cursor: Index = 0, limit: Limit = 500
 ) -> Response:
@@ -50,6 +56,7 @@ async def list_ledger(
 
 
 @router.get("/audit-chain")
+@describe("List the audit chain", Page[AuditEntry])
 async def list_audit_chain(
     caller: Reader, episode_id: UUID, cursor: Index = 0, limit: Limit = 200
 ) -> Response:
@@ -67,6 +74,7 @@ async def list_audit_chain(
 
 
 @router.get("/retrievals")
+@describe("List who read which segments", Page[Retrieval])
 async def list_retrievals(
     caller: Reader, episode_id: UUID, cursor: Index = 0, limit: Limit = 100
 ) -> Response:

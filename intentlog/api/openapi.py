@@ -6,7 +6,7 @@ Bodies are msgspec types, which FastAPI cannot read, so each route declares its 
     @describe("Make a thing", Thing, body=ThingRequest, errors=[NotFound])
     async def make_thing(caller: Writer, request: Request) -> Response: ...
 
-A route's docstring is its description. `include_in_schema=False` leaves a route out.
+A route's docstring is its description. Only the routes under /v1 are in the document.
 """
 
 from collections import defaultdict
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
-from fastapi.routing import iter_route_contexts
+from fastapi.routing import RouteContext, iter_route_contexts
 
 from intentlog.api.problems import MEDIA_TYPE, ProblemDetails, status_of
 from intentlog.protocol import errors
@@ -72,11 +72,17 @@ def describe(
     return declare
 
 
+def json_text_of(kind: type) -> Json:
+    """Return the schema of a parameter whose text is JSON."""
+    return {"contentSchema": {"$ref": _REF.format(name=kind.__name__)}}
+
+
 def document(app: FastAPI) -> Json:
+    routes = [r for r in iter_route_contexts(app.routes) if (r.path or "").startswith("/v1/")]
     whole = get_openapi(
-        title=app.title, version=version("intentlog"), description=_ABOUT, routes=app.routes
+        title=app.title, version=version("intentlog"), description=_ABOUT, routes=routes
     )
-    described = list(_operations(app, whole))
+    described = list(_operations(routes, whole))
     named = [kind for _, contract in described for kind in (contract.returns, contract.body)]
     types = list(dict.fromkeys([ProblemDetails, Intent, Upload, *named]))
     listed, components = msgspec.json.schema_components(types, ref_template=_REF)
@@ -90,15 +96,14 @@ def document(app: FastAPI) -> Json:
     return msgspec.json.decode(text, type=Json)
 
 
-def _operations(app: FastAPI, whole: Json) -> Iterator[tuple[Json, _Contract]]:
-    for route in iter_route_contexts(app.routes):
-        if getattr(route, "include_in_schema", False):
-            if route.endpoint not in _contracts:
-                raise TypeError(f"{route.path} needs `describe`, or `include_in_schema=False`.")
-            for method in route.methods or ():
-                operation = whole["paths"][route.path_format][method.lower()]
-                operation["operationId"] = route.name
-                yield operation, _contracts[route.endpoint]
+def _operations(routes: list[RouteContext], whole: Json) -> Iterator[tuple[Json, _Contract]]:
+    for route in routes:
+        if route.endpoint not in _contracts:
+            raise TypeError(f"{route.path} needs `describe`.")
+        for method in route.methods or ():
+            operation = whole["paths"][route.path_format][method.lower()]
+            operation["operationId"] = route.name
+            yield operation, _contracts[route.endpoint]
 
 
 def _complete(operation: Json, contract: _Contract, schemas: dict[Any, Json]) -> None:
@@ -108,7 +113,7 @@ def _complete(operation: Json, contract: _Contract, schemas: dict[Any, Json]) ->
         return {"application/json": {"schema": schemas[kind]}}
 
     operation["summary"] = contract.summary
-    raised = [*contract.errors, *_EVERY_ROUTE]
+    raised: list[type[errors.IntentlogError]] = [*contract.errors, *_EVERY_ROUTE]
     [(scheme, scopes)] = operation["security"][0].items()
     if scopes:
         operation["security"] = [{scheme: [scope]} for scope in scopes]  # Any one will do.
@@ -134,9 +139,12 @@ def _complete(operation: Json, contract: _Contract, schemas: dict[Any, Json]) ->
 
 
 def _tidy(parameter: Json) -> None:
-    """A URL has no null: an optional parameter is left out."""
+    """Say which parameters are JSON, and that none is null: an optional one is left out."""
     schema = parameter["schema"]
     schema.pop("title", None)
+    if "contentSchema" in schema:
+        parameter["content"] = {"application/json": {"schema": schema["contentSchema"]}}
+        del parameter["schema"]
     choices = [choice for choice in schema.pop("anyOf", ()) if choice != {"type": "null"}]
     schema |= choices[0] if len(choices) == 1 else {"anyOf": choices} if choices else {}
 

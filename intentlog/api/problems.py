@@ -39,6 +39,7 @@ _STATUS: dict[type, int] = {
 _HEADERS = {
     401: {"www-authenticate": "Bearer"},
     408: {"connection": "close"},  # The rest of the body may never come.
+    429: {"retry-after": "1"},
     503: {"retry-after": "1"},
 }
 
@@ -75,8 +76,8 @@ def problem_response(
         **msgspec.structs.asdict(error.problem()),
     )
     headers = _HEADERS.get(status)
-    if isinstance(error, errors.RateLimited):
-        headers = {"retry-after": str(error.retry_after_seconds)}
+    if isinstance(error, errors.Unavailable) and error.retry_after_seconds:
+        headers = {"retry-after": f"{error.retry_after_seconds:.0f}"}
     return Response(msgspec.json.encode(body), status, headers, MEDIA_TYPE)
 
 

@@ -7,14 +7,16 @@ import msgspec
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
+from intentlog.api.openapi import describe
+from intentlog.api.proof_shapes import InclusionProof, ProofOfRecord
 from intentlog.api.requests import Caller, Reader, json_response
 from intentlog.coordinator.members import changed, spine_signals, stored_entries
 from intentlog.protocol import proof
-from intentlog.protocol.errors import NotFound, NotSealed
+from intentlog.protocol.errors import CorruptData, NotFound, NotSealed
 from intentlog.protocol.generic.merkle import Prover
 from intentlog.protocol.roots import segment_hash, segment_leaf
 from intentlog.protocol.rows import SegmentRow
-from intentlog.protocol.views import Seal
+from intentlog.protocol.views import Seal, Verification
 from intentlog.recovery.verify import verify_episode
 from intentlog.stores.postgres import nodes, segments
 from intentlog.stores.postgres.database import Database
@@ -23,6 +25,7 @@ router = APIRouter(prefix="/v1/episodes/{episode_id}")
 
 
 @router.get("/proof")
+@describe("Get a sealed episode's proof of record", ProofOfRecord, errors=[NotSealed])
 async def get_proof(caller: Reader, episode_id: UUID, profile: proof.Profile = "full") -> Response:
     head = proof.proof_head(episode_id, *await _title_and_seal(caller, episode_id), profile)
     if profile == "attested":
@@ -32,6 +35,11 @@ async def get_proof(caller: Reader, episode_id: UUID, profile: proof.Profile = "
 
 
 @router.get("/proof/{node_id}")
+@describe(
+    "Prove that one segment or context entry is under the seal",
+    InclusionProof,
+    errors=[NotSealed, NotFound, CorruptData],
+)
 async def get_inclusion_proof(caller: Reader, episode_id: UUID, node_id: UUID) -> Response:
     database, (_, seal) = caller.stores.database, await _title_and_seal(caller, episode_id)
     segment = await segments.by_id(database, episode_id, node_id)
@@ -44,6 +52,7 @@ async def get_inclusion_proof(caller: Reader, episode_id: UUID, node_id: UUID) -
 
 
 @router.get("/verification")
+@describe("Hash an episode again from the stores", Verification)
 async def get_verification(caller: Reader, episode_id: UUID) -> Response:
     await caller.episode(episode_id)
     return json_response(await verify_episode(caller.stores, episode_id))

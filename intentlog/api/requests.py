@@ -1,5 +1,8 @@
 """What every route does first and last: check the token, read the body, write JSON."""
 
+import asyncio
+import time
+from collections.abc import AsyncIterator
 from typing import Annotated, Any, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -8,12 +11,13 @@ from fastapi import Depends, Query, Request, Response, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
+from intentlog.api.gate import Gate
 from intentlog.api.relay import Relay
 from intentlog.api.retrieval_log import RetrievalLog
 from intentlog.coordinator.search import Search
 from intentlog.coordinator.uploads import Slots
-from intentlog.protocol.errors import InvalidRequest, TooLarge
-from intentlog.protocol.limits import PAGE_ITEMS_MAX
+from intentlog.protocol.errors import InvalidRequest, TooLarge, TooSlow
+from intentlog.protocol.limits import BODY_BYTES_PER_SECOND_MIN, PAGE_ITEMS_MAX
 from intentlog.protocol.views import EpisodeInfo
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import reads, tokens
@@ -56,9 +60,9 @@ def _needs(*scopes: str) -> Any:
         bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
     ) -> Caller:
         backend: Backend = request.app.state.backend
+        gate: Gate = request.app.state.gate
         token = bearer.credentials if bearer else ""
-        found = await tokens.authenticate(backend.stores.database, [token.encode()])
-        principal = tokens.known(found.get(token.encode()))
+        principal = await gate.admit(token.encode())
         if scopes and set(scopes).isdisjoint(principal.scopes):
             tokens.require(principal, scopes[0])
         return Caller(token, principal.token_id, principal.workspace_id, *backend)
@@ -83,14 +87,37 @@ async def read_body(request: Request, into: type[T], bytes_max: int) -> T:
     if int(request.headers.get("content-length", 0)) > bytes_max:
         raise too_large
     body = bytearray()
+    async for chunk in body_chunks(request):
+        body += chunk
+        if len(body) > bytes_max:
+            raise too_large
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > bytes_max:
-                raise too_large
         return msgspec.json.decode(body, type=into)
-    except (msgspec.DecodeError, UnicodeError, RecursionError, ClientDisconnect) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidRequest(f"The body is malformed: {error!s:.300}. Nothing was done.") from None
+
+
+async def body_chunks(request: Request) -> AsyncIterator[bytes]:
+    """Waiting uses up our patience and bytes restore it, so a trickle ends as a stall does."""
+    chunks = request.stream()
+    patience = most = request.app.state.settings.body_timeout_seconds
+    while True:
+        start = time.monotonic()
+        try:
+            async with asyncio.timeout(patience):
+                chunk = await anext(chunks, None)
+        except ClientDisconnect:
+            raise InvalidRequest("The body broke off. Nothing was done.") from None
+        except TimeoutError:
+            raise TooSlow(
+                f"The body stalled for {most:g} s, or fell that far behind a pace of "
+                f"{BODY_BYTES_PER_SECOND_MIN:,} bytes a second. Nothing was done. Send it again."
+            ) from None
+        if chunk is None:
+            return
+        waited = time.monotonic() - start
+        patience = min(most, patience - waited + len(chunk) / BODY_BYTES_PER_SECOND_MIN)
+        yield chunk
 
 
 def json_response(value: object) -> Response:

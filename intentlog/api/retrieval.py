@@ -7,12 +7,13 @@ from uuid import UUID
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
+from intentlog.api.openapi import describe
 from intentlog.api.requests import Index, Limit, Reader, json_response, read_body
-from intentlog.protocol.errors import NotFound
+from intentlog.protocol.errors import NotFound, UnknownEpisode
 from intentlog.protocol.limits import INTENT_BYTES_MAX, NAME_CHARS_MAX, PAGE_ITEMS_MAX
 from intentlog.protocol.operations.append import Reference, Retention, SegmentType
 from intentlog.protocol.rows import SegmentRow
-from intentlog.protocol.views import Page, SearchRequest, Segment, SegmentQuery
+from intentlog.protocol.views import Hit, Page, SearchRequest, Segment, SegmentQuery
 from intentlog.stores.content import read_content
 from intentlog.stores.postgres import segments
 
@@ -23,6 +24,7 @@ Bound = Annotated[int | None, Query(ge=-1, lt=1 << 53)]  # -1 is before the firs
 
 
 @router.get("/episodes/{episode_id}/segments")
+@describe("List segments, in order", Page[Segment])
 async def list_segments(
     caller: Reader,
     episode_id: UUID,
@@ -37,6 +39,10 @@ async def list_segments(
     retention: Retention | None = None,
     actor: Name = None,
 ) -> Response:
+    """`cursor`, `end` and `snapshot` are sequence indexes, and inclusive.
+
+    `tail` keeps only the last so many that match. `actor` goes into the retrieval record.
+    """
     info = await caller.episode(episode_id)
     query = SegmentQuery(cursor, end, snapshot, tail, type, agent, retention)
     last = min(bound for bound in (info.segment_count - 1, end, snapshot) if bound is not None)
@@ -49,6 +55,7 @@ async def list_segments(
 
 
 @router.get("/episodes/{episode_id}/segments/{node_id}")
+@describe("Get one segment", Segment, errors=[NotFound])
 async def get_segment(
     caller: Reader, episode_id: UUID, node_id: UUID, snapshot: Bound = None, actor: Name = None
 ) -> Response:
@@ -68,7 +75,14 @@ async def get_segment(
 
 
 @router.post("/search")  # Not GET: a query is content, and URLs end up in proxies' logs.
+@describe(
+    "Find the segments that best match a query",
+    Page[Hit],
+    body=SearchRequest,
+    errors=[UnknownEpisode],
+)
 async def search(caller: Reader, request: Request) -> Response:
+    """The best `limit` hits, best first. A ranking has one page, so `next` is null."""
     asked = await read_body(request, SearchRequest, INTENT_BYTES_MAX)
     hits = await caller.search.find(
         caller.workspace_id, asked.query, episode_id=asked.episode_id, limit=asked.limit

@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import logging
 import os
 import shlex
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -13,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from intentlog.client import Client
+from intentlog.environment import misspelt, with_secrets
 from intentlog.protocol import errors
 
 if TYPE_CHECKING:
@@ -54,8 +57,10 @@ def need_server() -> None:
 def environment() -> dict[str, str]:
     """Return the settings. If none names a deployment, those of `intentlog dev` here apply."""
     env = dict(os.environ)
-    if any(name.startswith("INTENTLOG_") and name.endswith("_URL") for name in env):
-        return env
+    for name, nearest in misspelt(env).items():
+        _warn_once(f"{name!a} is not a setting, and is ignored. Did you mean {nearest}?")
+    if any(name.startswith("INTENTLOG_") and name.endswith(("_URL", "_URL_FILE")) for name in env):
+        return with_secrets(env)
     local = read_env_file(DEV_FOLDER / "env")
     if not local and (DEV_FOLDER / "env.last").exists():
         raise errors.Unavailable(
@@ -63,7 +68,12 @@ def environment() -> dict[str, str]:
         )
     if local:
         env = {name: value for name, value in env.items() if not name.startswith("AWS_")}
-    return local | env
+    return local | with_secrets(env)
+
+
+@cache
+def _warn_once(text: str) -> None:
+    logging.getLogger("intentlog").warning(text)  # In the service, that is a line of its log.
 
 
 def read_env_file(path: Path) -> dict[str, str]:

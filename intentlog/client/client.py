@@ -10,6 +10,7 @@ from intentlog.client.episode import Episode, check_wait
 from intentlog.client.erasure import Progress, Watch
 from intentlog.client.ids import uuid_of
 from intentlog.client.session import Session
+from intentlog.environment import CLIENT_SECRETS, with_secrets
 from intentlog.protocol.context import Posture
 from intentlog.protocol.errors import OutcomeUnknown
 from intentlog.protocol.operations import Open
@@ -30,7 +31,8 @@ class Client:
     """Use it with `async with`, on one event loop. Leaving waits for unanswered writes.
 
     Reads go to the HTTP API at `url`. So do writes, unless `queue_url` names the service's Redis.
-    `timeout` is how many seconds any one wait may last.
+    `timeout` is how many seconds any one wait may last. `ca_bundle` is a file of the
+    authorities to trust for an https `url`, in place of the public ones.
     """
 
     def __init__(
@@ -40,17 +42,26 @@ class Client:
         *,
         queue_url: str | None = None,
         timeout: float = TIMEOUT_SECONDS,
+        ca_bundle: str | None = None,
     ) -> None:
-        self._session = Session(url, token, queue_url, timeout)
+        self._session = Session(url, token, queue_url, timeout, ca_bundle)
 
     @classmethod
     def from_env(
         cls, env: Mapping[str, str] = os.environ, *, timeout: float = TIMEOUT_SECONDS
     ) -> Self:
-        """Read INTENTLOG_URL, INTENTLOG_TOKEN and, if it is set, INTENTLOG_QUEUE_URL."""
-        token = env.get("INTENTLOG_TOKEN", "").strip()
-        queue_url = env.get("INTENTLOG_QUEUE_URL")
-        return cls(env.get("INTENTLOG_URL"), token, queue_url=queue_url, timeout=timeout)
+        """Read INTENTLOG_URL, INTENTLOG_TOKEN, INTENTLOG_QUEUE_URL and INTENTLOG_CA_BUNDLE.
+
+        Each of the first three may instead be in the file that `NAME_FILE` names.
+        """
+        env = with_secrets(env, CLIENT_SECRETS)
+        return cls(
+            env.get("INTENTLOG_URL"),
+            env.get("INTENTLOG_TOKEN", "").strip(),
+            queue_url=env.get("INTENTLOG_QUEUE_URL"),
+            timeout=timeout,
+            ca_bundle=env.get("INTENTLOG_CA_BUNDLE"),
+        )
 
     async def __aenter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -9,17 +10,22 @@ from typing import Any, TypeVar
 
 import httpx
 import msgspec
-import tenacity
 
+from intentlog.client.retries import retry_after, retrying
+from intentlog.client.tls import tls_trouble
 from intentlog.client.transport import Outgoing
+from intentlog.environment import trusting
 from intentlog.protocol.errors import (
     BadSetup,
     IntentlogError,
+    Internal,
     InvalidRequest,
     OutcomeUnknown,
     Problem,
     QueueFull,
+    RateLimited,
     TooLarge,
+    TooSlow,
     Unavailable,
 )
 from intentlog.protocol.limits import UPLOAD_HEADER_BYTES_MAX
@@ -37,7 +43,6 @@ from intentlog.protocol.wire import (
 
 T = TypeVar("T")
 
-_ATTEMPTS = 4
 _BINARY = "application/octet-stream"
 _LIMITS = httpx.Limits(max_connections=2 * PARTITIONS, max_keepalive_connections=2 * PARTITIONS)
 
@@ -46,7 +51,9 @@ class Api:
     # A request lasts until its last answer, so one stalled partition must not share it.
     lanes = PARTITIONS
 
-    def __init__(self, url: str, token: str, timeout_seconds: float) -> None:
+    def __init__(
+        self, url: str, token: str, timeout_seconds: float, ca_bundle: str | None = None
+    ) -> None:
         try:
             base = httpx.URL(url)
         except httpx.InvalidURL:
@@ -57,9 +64,11 @@ class Api:
         self._headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
         self._timeout_seconds = timeout_seconds
         # Plain HTTP has no certificate to verify, and loading the trusted ones takes a while.
-        self._http = httpx.AsyncClient(
-            base_url=base, timeout=None, limits=_LIMITS, verify=base.scheme == "https"
+        verify = base.scheme == "https" and (
+            trusting(ca_bundle, "INTENTLOG_CA_BUNDLE") if ca_bundle else True
         )
+        self._http = httpx.AsyncClient(base_url=base, timeout=None, limits=_LIMITS, verify=verify)
+        self._sends_resume_at = 0.0
 
     async def read(
         self,
@@ -73,7 +82,7 @@ class Api:
         """Make a call that can be tried again."""
         given = {name: value for name, value in params.items() if value is not None}
         seconds = seconds or self._timeout_seconds
-        return await self._retrying(_ATTEMPTS)(self._call, path, into, body, given, seconds)
+        return await retrying(self._timeout_seconds)(self._call, path, into, body, given, seconds)
 
     async def pages(
         self, path: str, into: type[Page[T]], cursor: object = None, **params: Any
@@ -115,11 +124,14 @@ class Api:
                     )
                 return self._decode(sent, Receipt)
             except Unavailable as error:
-                doubts += not isinstance(error, QueueFull)
+                doubts += not isinstance(error, QueueFull | RateLimited | TooSlow)
                 raise
+            except Internal as error:
+                doubts += 1
+                raise Unavailable(error.message) from error
 
         try:
-            return await self._retrying(_ATTEMPTS if repeatable else 1)(attempt)
+            return await (retrying(self._timeout_seconds)(attempt) if repeatable else attempt())
         except Unavailable as error:
             if not doubts:
                 raise
@@ -130,25 +142,46 @@ class Api:
             ) from error
 
     async def download(self, path: str) -> AsyncIterator[bytes]:
-        options: dict[str, Any] = {"headers": self._headers, "timeout": self._timeout_seconds}
-        with self._reaching():
-            async with self._http.stream("GET", path, **options) as response:
+        async def begin() -> httpx.Response:
+            request = self._http.build_request(
+                "GET", path, headers=self._headers, timeout=self._timeout_seconds
+            )
+            with self._reaching():
+                response = await self._http.send(request, stream=True)
                 if not response.is_success:
                     await response.aread()
-                    self._decode(response, Problem)
+                    raise self._error(response)
+            return response
+
+        response: httpx.Response = await retrying(self._timeout_seconds)(begin)
+        try:
+            with self._reaching():
                 async for chunk in response.aiter_bytes():
                     yield chunk
+        finally:
+            await response.aclose()
 
     async def send(self, token: str, entries: Sequence[Outgoing]) -> list[Answer]:
+        """The outbox sends again, in order, whatever fails here. This only makes it wait."""
+        while (early := self._sends_resume_at - time.monotonic()) > 0:
+            await asyncio.sleep(early)
         body = WriteRequest([HttpEntry(msgspec.Raw(e.intent), e.content, e.tag) for e in entries])
         seconds = WAIT_SECONDS + self._timeout_seconds
         try:
             return (await self._call("/v1/intents", WriteResponse, body, {}, seconds)).answers
+        except Unavailable as error:
+            resume_at = time.monotonic() + (error.retry_after_seconds or 0)
+            self._sends_resume_at = max(self._sends_resume_at, resume_at)
+            raise
         except TooLarge as error:  # A proxy's limit may be lower than ours.
             if len(entries) == 1:
                 return [Answer.of(entries[0].tag, error.problem())]
-            half = len(entries) // 2
-            return await self.send(token, entries[:half]) + await self.send(token, entries[half:])
+        half = len(entries) // 2
+        answers = await self.send(token, entries[:half])
+        try:
+            return answers + await self.send(token, entries[half:])
+        except Unavailable:  # Keep the first answers, or a rate limit could bar all progress.
+            return answers + [Answer.of(e.tag, Unavailable("").problem()) for e in entries[half:]]
 
     async def receive(self) -> list[Answer]:
         await asyncio.sleep(3600)  # Over HTTP, every answer comes back from `send`.
@@ -175,38 +208,48 @@ class Api:
                     raise InvalidRequest("A parameter is not valid Unicode.") from None
         return self._decode(response, into)
 
-    def _retrying(self, attempts: int) -> tenacity.AsyncRetrying:
-        return tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Unavailable),
-            stop=tenacity.stop_after_attempt(attempts)
-            | tenacity.stop_after_delay(self._timeout_seconds),
-            wait=tenacity.wait_random_exponential(multiplier=0.1),
-            reraise=True,
-        )
-
     @contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
             yield
         except (httpx.HTTPError, TimeoutError) as error:
+            if trouble := tls_trouble(error):
+                raise Unavailable(
+                    f"No connection to intentlog at {self._where} ({trouble}). "
+                    "Check INTENTLOG_URL, and name a private authority in INTENTLOG_CA_BUNDLE."
+                ) from error
             raise Unavailable(
                 f"No answer from intentlog at {self._where} ({type(error).__name__}). "
                 "Check INTENTLOG_URL, and that `intentlog serve` or `intentlog dev` is running."
             ) from error
 
     def _decode(self, response: httpx.Response, into: type[T]) -> T:
+        if not response.is_success:
+            raise self._error(response)
         try:
-            if response.is_success:
-                return msgspec.json.decode(response.content, type=into)
-            raise IntentlogError.from_problem(msgspec.json.decode(response.content, type=Problem))
+            return msgspec.json.decode(response.content, type=into)
         except (msgspec.DecodeError, UnicodeError):
-            if response.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-                raise TooLarge(f"A proxy at {self._where} refuses a request this large.") from None
-            passing = response.is_server_error or response.status_code in (408, 429)
-            raise (Unavailable if passing else BadSetup)(
-                f"{self._where} answered {response.status_code}, and not as intentlog does. "
-                "Check INTENTLOG_URL, and any proxy in between."
-            ) from None
+            raise self._foreign(response) from None
+
+    def _error(self, response: httpx.Response) -> IntentlogError:
+        try:
+            error = IntentlogError.from_problem(msgspec.json.decode(response.content, type=Problem))
+        except (msgspec.DecodeError, UnicodeError):
+            error = self._foreign(response)
+        if isinstance(error, Unavailable):
+            error.retry_after_seconds = retry_after(response.headers.get("retry-after", ""))
+        return error
+
+    def _foreign(self, response: httpx.Response) -> IntentlogError:
+        if response.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            return TooLarge(f"A proxy at {self._where} refuses a request this large.")
+        if response.status_code == HTTPStatus.TOO_MANY_REQUESTS:
+            return RateLimited(f"A proxy at {self._where} refuses this many requests.")
+        passing = response.is_server_error or response.status_code == HTTPStatus.REQUEST_TIMEOUT
+        return (Unavailable if passing else BadSetup)(
+            f"{self._where} answered {response.status_code}, and not as intentlog does. "
+            "Check INTENTLOG_URL, and any proxy in between."
+        )
 
 
 def _json(body: object) -> bytes:

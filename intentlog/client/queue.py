@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 import msgspec
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from intentlog.client.redis_url import redis_pool, redis_trouble
 from intentlog.client.transport import Outgoing
-from intentlog.protocol.errors import BadSetup, QueueFull, Unavailable
+from intentlog.protocol.errors import QueueFull, Unavailable
 from intentlog.protocol.queue import ENQUEUE_SCRIPT, partition_keys, redis_key
 from intentlog.protocol.wire import Answer
 
@@ -23,11 +24,7 @@ class QueueTransport:
     lanes = 1
 
     def __init__(self, url: str, timeout_seconds: float) -> None:
-        try:
-            pool = BlockingConnectionPool.from_url(url, max_connections=16, socket_timeout=None)
-        except ValueError:
-            raise BadSetup("The queue's URL must look like redis://:password@host:port.") from None
-        self._redis = Redis(connection_pool=pool)
+        self._redis = Redis(connection_pool=redis_pool(url, "INTENTLOG_QUEUE_URL"))
         self._inbox = secrets.token_hex(12)
         self._timeout_seconds = timeout_seconds
 
@@ -69,5 +66,5 @@ class QueueTransport:
                 yield
         except (RedisError, OSError) as error:
             raise Unavailable(
-                f"The queue is out of reach ({type(error).__name__}). Check Redis and its URL."
+                f"The queue is out of reach ({redis_trouble(error)}). Check Redis and its URL."
             ) from error

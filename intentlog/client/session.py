@@ -17,14 +17,21 @@ _POLL_SECONDS = (0.02, 0.5)  # At first, and at most.
 
 
 class Session:
-    def __init__(self, url: str | None, token: str, queue_url: str | None, timeout: float) -> None:
+    def __init__(
+        self,
+        url: str | None,
+        token: str,
+        queue_url: str | None,
+        timeout: float,
+        ca_bundle: str | None,
+    ) -> None:
         if not re.fullmatch(r"[!-~]{1,256}", token):
             raise BadSetup(
                 "INTENTLOG_TOKEN is not set, or is not a token. "
                 "Make one with `intentlog token create`."
             )
         self.timeout = timeout
-        self._api = Api(url, token, timeout) if url else None
+        self._api = Api(url, token, timeout, ca_bundle) if url else None
         self._queue = QueueTransport(queue_url, timeout) if queue_url else None
         self.outbox = Outbox(self._queue or self.api, token, timeout)
         self._phase_checks: dict[int, asyncio.Task[IntentInfo]] = {}

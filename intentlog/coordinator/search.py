@@ -48,7 +48,10 @@ class Search:
             )
         try:
             index = await open_index(
-                url=settings.qdrant_url, path=settings.qdrant_path, api_key=settings.qdrant_api_key
+                url=settings.qdrant_url,
+                path=settings.qdrant_path,
+                api_key=settings.qdrant_api_key,
+                ca_bundle=settings.qdrant_ca_bundle,
             )
         except IndexInUse:
             if if_owned is None:

@@ -161,6 +161,7 @@ class Unavailable(IntentlogError):
     """A store or the service is out of reach."""
 
     code = "unavailable"
+    retry_after_seconds: float | None = None  # How long the other side asked us to wait.
 
 
 class QueueFull(Unavailable):
@@ -171,7 +172,6 @@ class RateLimited(Unavailable):
     """The caller has made too many requests. This one did nothing."""
 
     code = "rate_limited"
-    retry_after_seconds = 1
 
 
 class TooSlow(Unavailable):

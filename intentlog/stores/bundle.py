@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from intentlog.protocol.errors import BadSetup
 from intentlog.settings import Settings
+from intentlog.stores.embedders import embedder_name
 from intentlog.stores.postgres import objects, schema
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.redis import Queue
@@ -28,6 +29,7 @@ class Stores:
 @asynccontextmanager
 async def open_stores(settings: Settings) -> AsyncIterator[Stores]:
     """Connections are made on first use, so this succeeds while a store is down."""
+    embedder_name(settings.embedder)  # Checked in every process, whether or not it has an index.
     timeout = settings.store_timeout_seconds
     async with (
         Bucket.open(settings.s3_url, settings.aws, timeout) as bucket,

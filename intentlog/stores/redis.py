@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, Self
 from uuid import UUID
 
 import msgspec
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from intentlog.client.redis_url import redis_pool, redis_trouble
 from intentlog.metrics import store_call
-from intentlog.protocol.errors import BadSetup, Unavailable
+from intentlog.protocol.errors import Unavailable
 from intentlog.protocol.limits import BATCH_BYTES_MAX
 from intentlog.protocol.queue import PARTITIONS, Entry, partition_keys, redis_key
 from intentlog.protocol.views import Backlog
@@ -66,10 +67,7 @@ class Queue:
     @classmethod
     @asynccontextmanager
     async def open(cls, url: str, timeout_seconds: float) -> AsyncIterator[Self]:
-        try:
-            pool = BlockingConnectionPool.from_url(url, max_connections=16, socket_timeout=None)
-        except ValueError:
-            raise BadSetup("INTENTLOG_REDIS_URL is not a valid Redis URL.") from None
+        pool = redis_pool(url, "INTENTLOG_REDIS_URL")
         try:
             yield cls(Redis(connection_pool=pool), timeout_seconds)
         finally:
@@ -185,7 +183,7 @@ class Queue:
                     yield
             except (RedisError, OSError) as error:
                 raise Unavailable(
-                    f"Redis failed a call ({type(error).__name__}). Committed writes are safe. "
+                    f"Redis failed a call ({redis_trouble(error)}). Committed writes are safe. "
                     "Check the server (7.0 or newer) and INTENTLOG_REDIS_URL."
                 ) from error
 

@@ -16,11 +16,16 @@ from aiobotocore.config import AioConfig
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.handlers import add_expect_header
 
+from intentlog.client.tls import tls_trouble
 from intentlog.metrics import store_call
-from intentlog.protocol.errors import BadSetup, Unavailable
+from intentlog.protocol.errors import Unavailable
 from intentlog.protocol.operations.base import Span
 
 _CONNECTIONS = 32
+_MEANINGS = {
+    "InvalidAccessKeyId": " (it does not know AWS_ACCESS_KEY_ID)",
+    "SignatureDoesNotMatch": " (it refused AWS_SECRET_ACCESS_KEY)",
+}
 
 
 class Bucket:
@@ -37,8 +42,6 @@ class Bucket:
     async def open(
         cls, url: str, aws: Mapping[str, str], timeout_seconds: float
     ) -> AsyncIterator[Self]:
-        if not urlsplit(url).netloc:
-            raise BadSetup("INTENTLOG_S3_URL must name a bucket: s3://bucket/prefix.")
         config = AioConfig(
             retries={"total_max_attempts": 1},  # Our callers retry, and know when that is safe.
             max_pool_connections=_CONNECTIONS,
@@ -47,12 +50,10 @@ class Bucket:
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
-        endpoint = aws.get("AWS_ENDPOINT_URL")
-        if endpoint and not endpoint.startswith(("http://", "https://")):
-            raise BadSetup("AWS_ENDPOINT_URL must be a URL that starts with https:// or http://.")
         async with _session().client(
             "s3",
-            endpoint_url=endpoint,
+            endpoint_url=aws.get("AWS_ENDPOINT_URL"),
+            verify=aws.get("AWS_CA_BUNDLE"),
             config=config,
             aws_access_key_id=aws.get("AWS_ACCESS_KEY_ID"),
             aws_secret_access_key=aws.get("AWS_SECRET_ACCESS_KEY"),
@@ -152,10 +153,10 @@ class Bucket:
                 async with asyncio.timeout(self._timeout_seconds):
                     yield
             except (ClientError, BotoCoreError, aiohttp.ClientError, OSError) as error:
-                cause = _code(error) if isinstance(error, ClientError) else type(error).__name__
                 raise Unavailable(
-                    f"S3 failed a call ({verb}) under {self.url}: {cause}. Committed writes "
-                    "are safe. Check the bucket, INTENTLOG_S3_URL and the AWS_* settings."
+                    f"S3 failed a call ({verb}) under {self.url}: {_trouble(error)}. "
+                    "Committed writes are safe. "
+                    "Check the bucket, INTENTLOG_S3_URL and the AWS_* settings."
                 ) from error
 
 
@@ -169,6 +170,13 @@ def _keep_keys_from_the_endpoint_cache(client: Any) -> None:
     for operation in ("PutObject", "GetObject"):
         inputs = client.meta.service_model.operation_model(operation).context_parameters
         inputs[:] = [parameter for parameter in inputs if parameter.name != "Key"]
+
+
+def _trouble(error: Exception) -> str:
+    if isinstance(error, ClientError):
+        return _code(error) + _MEANINGS.get(_code(error), "")
+    trouble = tls_trouble(error)
+    return f"{trouble} (see AWS_CA_BUNDLE)" if trouble else type(error).__name__
 
 
 def _code(error: ClientError) -> str:

@@ -11,6 +11,8 @@ from qdrant_client import AsyncQdrantClient, models
 from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
+from intentlog.client.tls import tls_trouble
+from intentlog.environment import check_header, trusting
 from intentlog.metrics import store_call
 from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.stores.index import layout
@@ -19,15 +21,14 @@ from intentlog.stores.index.contract import Match, Place, Point, Sparse, Vector
 DEADLINE_SECONDS = 30
 
 
-def build_client(url: str, api_key: str | None) -> AsyncQdrantClient:
+def build_client(url: str, api_key: str | None, ca_bundle: str | None = None) -> AsyncQdrantClient:
     """Build a client without contacting the server."""
-    if api_key and not (api_key.isascii() and api_key.isprintable() and api_key == api_key.strip()):
-        # The HTTP library would refuse it on every call, and quote it in the error.
-        raise BadSetup("The Qdrant API key has a stray space, line break or non-ASCII character.")
+    check_header(api_key or "", "INTENTLOG_QDRANT_API_KEY")
     try:
         return AsyncQdrantClient(
             url=url,
             api_key=api_key or None,
+            verify=trusting(ca_bundle, "INTENTLOG_QDRANT_CA_BUNDLE") if ca_bundle else True,
             timeout=DEADLINE_SECONDS,
             check_compatibility=False,  # It asks the server from a thread, and can only warn.
             cloud_inference=True,  # We send only vectors. This skips a search of each for text.
@@ -187,6 +188,8 @@ def _diagnose(error: Exception) -> tuple[str, str]:
         error = error.source
     if isinstance(error, TimeoutError | httpx.TimeoutException):
         return "no answer came in time", "Check the server's load and the network."
+    if trouble := tls_trouble(error):
+        return trouble, "Check INTENTLOG_QDRANT_URL and INTENTLOG_QDRANT_CA_BUNDLE."
     status = error.status_code if isinstance(error, UnexpectedResponse) else None
     if isinstance(error, ResourceExhaustedResponse):
         status = 429
@@ -194,7 +197,7 @@ def _diagnose(error: Exception) -> tuple[str, str]:
         case None:
             return type(error).__name__, "Check that Qdrant is running at INTENTLOG_QDRANT_URL."
         case 401 | 403:
-            advice = "Check the API key and what it may do."
+            advice = "Check the API key in INTENTLOG_QDRANT_API_KEY, and what it may do."
         case 404:
             advice = "The collection is missing, or INTENTLOG_QDRANT_URL is not a Qdrant server."
         case 429:

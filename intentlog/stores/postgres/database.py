@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import asyncpg
 
+from intentlog.client.tls import tls_trouble
 from intentlog.metrics import store_call
 from intentlog.protocol.errors import BadSetup, Unavailable
 
@@ -94,6 +95,9 @@ class Database:
             return await self._pool.acquire()
         except ValueError:
             raise BadSetup("INTENTLOG_POSTGRES_URL is not a valid Postgres URL.") from None
+        except (asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError) as error:
+            # The driver hands the server every option that it does not know itself.
+            raise BadSetup(f"INTENTLOG_POSTGRES_URL has a bad option: {error.args[0]}.") from None
 
 
 @contextmanager
@@ -112,11 +116,19 @@ def _outages_named() -> Iterator[None]:
     ) as error:
         if str(getattr(error, "sqlstate", "")).startswith(_STATEMENT_FAULTS):
             raise
-        # The server's own message is left out, since it can quote a value.
         raise Unavailable(
-            f"Postgres failed a call ({type(error).__name__}). Committed writes are safe. "
+            f"Postgres failed a call ({_trouble(error)}). Committed writes are safe. "
             "Check the server and INTENTLOG_POSTGRES_URL."
         ) from error
+
+
+def _trouble(error: Exception) -> str:
+    """The server's own message is left out, since it can quote a value."""
+    if isinstance(error, asyncpg.InvalidPasswordError):
+        return "it refused the user or password"
+    if isinstance(error, ConnectionError) and "rejected SSL upgrade" in str(error):
+        return "it does not offer TLS"
+    return tls_trouble(error) or type(error).__name__
 
 
 async def _connect(*args: Any, **options: Any) -> Any:
