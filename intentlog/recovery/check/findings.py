@@ -10,6 +10,8 @@ class Kind(StrEnum):
     CORRUPT_OBJECT = "corrupt_object"
     STRAY_OBJECT = "stray_object"
     STRAY_FRAME = "stray_frame"
+    LOST_WRITE = "lost_write"
+    UNDONE_ERASURE = "undone_erasure"
     BROKEN_SPINE = "broken_spine"
     BROKEN_AUDIT_CHAIN = "broken_audit_chain"
     BROKEN_SEAL = "broken_seal"

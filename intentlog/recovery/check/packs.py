@@ -6,9 +6,10 @@ from functools import partial
 from intentlog.protocol.decide import Submission
 from intentlog.protocol.errors import BadSetup, CorruptData
 from intentlog.recovery.check.findings import Finding, Kind
+from intentlog.recovery.check.restored import check_unknown, copies, what_is_missing
 from intentlog.recovery.frames import Frame, verified_frames
 from intentlog.recovery.report import Report
-from intentlog.recovery.tidy import UNKNOWN_OBJECT, delete_object, replace_pack, scrub, strays
+from intentlog.recovery.tidy import delete_object, replace_pack, scrub, strays
 from intentlog.stores.bundle import Stores
 from intentlog.stores.pack import blank_frames
 from intentlog.stores.postgres import inventory, objects
@@ -22,7 +23,7 @@ async def check_pack(stores: Stores, record: BatchRecord) -> tuple[list[Finding]
     subject, restore = f"batch {record.batch_id}", partial(_restore, stores, record)
     data = await stores.bucket.get(record.key) if record.key else None
     if data is None and (record.key or record.used_frames):
-        detail = f"{record.key or 'its pack'} is not in S3"
+        detail = await what_is_missing(stores, record)
         return [Finding(Kind.MISSING_OBJECT, subject, detail, restore)], {}
     try:
         frames = verified_frames(record, data)
@@ -51,13 +52,8 @@ async def _intact_copy(stores: Stores, record: BatchRecord, key: str) -> bytes |
 
 async def _restore(stores: Stores, record: BatchRecord) -> bool:
     """Rebuild a pack from another copy: a retired one, or one newer than a restored database."""
-    folder = f"{record.batch_id}/"
-    for key in await stores.bucket.keys(after=folder):
-        if (
-            record.key
-            and key.startswith(folder)
-            and (copy := await _intact_copy(stores, record, key))
-        ):
+    for key in await copies(stores, record.batch_id):
+        if record.key and (copy := await _intact_copy(stores, record, key)):
             damaged = Untidy(record.batch_id, record.key, record.unused_frames)
             return await replace_pack(stores, damaged, copy)
     return False
@@ -81,7 +77,8 @@ async def _remove_frame(stores: Stores, batch_id: int, offset: int, stray: Submi
 async def check_listing(stores: Stores) -> AsyncIterator[Finding]:
     async for key, retired in strays(stores):
         if retired is None:
-            yield Finding(Kind.STRAY_OBJECT, f"object {key}", UNKNOWN_OBJECT)
+            async for finding in check_unknown(stores, key):
+                yield finding
         elif not retired.scheduled:
             detail = "its key is retired, and no ordinary sweep will visit it again"
             yield Finding(

@@ -1,6 +1,6 @@
 """Everything that Postgres holds, a page at a time, for comparing with the other stores."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from typing import NamedTuple
 from uuid import UUID
 
@@ -8,14 +8,17 @@ from intentlog.protocol.generic.merkle import Frontier
 from intentlog.protocol.rows import (
     NO_EPISODE,
     EpisodeRow,
+    IntentKey,
+    NodeKey,
     NodeRow,
     PartRow,
     SealRow,
     SegmentRow,
 )
+from intentlog.stores.postgres.commit import OUTCOME, key_arrays
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.nodes import is_erased
-from intentlog.stores.postgres.tables import columns, episode_row
+from intentlog.stores.postgres.tables import columns, episode_row, opaque
 
 _PAGE = 1000
 
@@ -112,6 +115,27 @@ async def batch(database: Database, batch_id: int) -> BatchRecord:
     placed = [(segment[0], SegmentRow(*segment[1:])) for segment in segments]
     receipts = {receipt[0]: receipt[1:] for receipt in row[4]}
     return BatchRecord(batch_id, row[0], row[1], row[2], dict(row[3]), receipts, placed, others)
+
+
+async def decided(database: Database, keys: Collection[IntentKey]) -> set[IntentKey]:
+    """Return those of `keys` that have an outcome."""
+    named = f"unnest({opaque(1, 'uuid')}, {opaque(2, 'int')}, {opaque(3, 'uuid')})"
+    sql = f"SELECT k.* FROM {named} AS k(scope, workspace, id), {OUTCOME} found"
+    return set(map(IntentKey._make, await database.fetch(sql, *key_arrays(keys))))
+
+
+async def has(database: Database, key: NodeKey) -> bool:
+    """Is there such a node? An episode counts as one of its own."""
+    return bool(
+        await database.fetch(
+            """
+            SELECT FROM intentlog.episodes WHERE id = $1 AND id = $2
+            UNION ALL SELECT FROM intentlog.segments WHERE episode_id = $1 AND node_id = $2
+            UNION ALL SELECT FROM intentlog.nodes WHERE episode_id = $1 AND node_id = $2
+            """,
+            *key,
+        )
+    )
 
 
 async def episode_ids(database: Database) -> AsyncIterator[UUID]:

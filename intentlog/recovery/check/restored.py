@@ -1,0 +1,94 @@
+"""What the bucket shows of the time after a restored database's backup. Nothing here writes.
+
+Batch ids start again from the backup's, so a key's folder proves nothing. Only frames do.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Collection
+from contextlib import suppress
+from uuid import UUID
+
+from intentlog.protocol.decide import Item, Submission
+from intentlog.protocol.errors import BadSetup, CorruptData
+from intentlog.protocol.operations import Erase
+from intentlog.protocol.rows import NodeKey
+from intentlog.recovery.check.findings import Finding, Kind
+from intentlog.recovery.tidy import UNKNOWN_OBJECT
+from intentlog.stores.bundle import Stores
+from intentlog.stores.pack import read_pack
+from intentlog.stores.postgres import inventory, nodes
+from intentlog.stores.postgres.inventory import BatchRecord
+
+_PACK_KEY = re.compile(r"([0-9]{1,18})/[0-9a-f]{16}")
+_NAMES_MAX = 20
+
+
+async def copies(stores: Stores, batch_id: int) -> list[str]:
+    folder = f"{batch_id}/"
+    return [key for key in await stores.bucket.keys(after=folder) if key.startswith(folder)]
+
+
+async def what_is_missing(stores: Stores, record: BatchRecord) -> str:
+    """Say what went with a pack, and whether that looks like an erasure that was forgotten."""
+    used, gone = record.used_frames, f"{record.key or 'its pack'} is not in S3"
+    rows = [row for _, row in record.segments] + [row for row, _ in record.others]
+    for key in await copies(stores, record.batch_id):
+        held = {i.frame.offset: i.submission for i in await _items(stores, key) if i.frame}
+        shared = held.keys() & used.keys()
+        if not shared or any(held[at].key.intent_id != used[at] for at in shared):
+            continue
+        if shared == used.keys():
+            return f"{gone}, but {key} is a copy of it"
+        names = {at: f"intent {intent_id}" for at, intent_id in used.items()}
+        names |= {r.frame_offset or 0: f"node {r.node_id} of episode {r.episode_id}" for r in rows}
+        return (
+            f"{gone}. {key} is a later copy, without "
+            f"{_some([names[at] for at in sorted(used.keys() - shared)])}. "
+            "Erase or discard again what was removed since the backup, and then repair"
+        )
+    episodes = sorted({f"episode {row.episode_id}" for row in rows})
+    return f"{gone}. It held content of {_some(episodes)}" if episodes else gone
+
+
+async def check_unknown(stores: Stores, key: str) -> AsyncIterator[Finding]:
+    """Report an object that Postgres has never heard of, and the writes that only it holds."""
+    written = [item.submission for item in await _items(stores, key)]
+    decided = await inventory.decided(stores.database, [write.key for write in written])
+    lost: dict[UUID, list[Submission]] = defaultdict(list)
+    for write in written:
+        if write.key not in decided:
+            lost[write.intent.episode].append(write)
+    spare = "Postgres does not know the key, but has every write in it. No erasure reaches it"
+    detail = spare if written and not lost else UNKNOWN_OBJECT
+    yield Finding(Kind.STRAY_OBJECT, f"object {key}", detail)
+
+    for episode_id, writes in lost.items():
+        subject = f"episode {episode_id}"
+        kinds = Counter(write.intent.op.__struct_config__.tag for write in writes)
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+        yield Finding(Kind.LOST_WRITE, subject, f"Postgres lacks what {key} holds: {counts}")
+        for write in writes:
+            if isinstance(op := write.intent.op, Erase) and await _undone(stores, episode_id, op):
+                what = f"node {op.node_id}" if op.node_id else "all of it"
+                detail = f"request {op.request_id} under {op.authority} erased {what}. Repeat that"
+                yield Finding(Kind.UNDONE_ERASURE, subject, detail)
+
+
+async def _undone(stores: Stores, episode_id: UUID, erase: Erase) -> bool:
+    """Does Postgres have what `erase` named, and take it for unerased?"""
+    database, key = stores.database, NodeKey(episode_id, erase.node_id or episode_id)
+    return await inventory.has(database, key) and not await nodes.erased(database, [key])
+
+
+async def _items(stores: Stores, key: str) -> list[Item]:
+    """Return nothing for what is no intact pack. An object of someone else's is not even read."""
+    if named := _PACK_KEY.fullmatch(key):
+        with suppress(CorruptData, BadSetup):
+            return read_pack(int(named[1]), await stores.bucket.get(key) or b"")
+    return []
+
+
+def _some(names: Collection[str]) -> str:
+    more = len(names) - _NAMES_MAX
+    return ", ".join(list(names)[:_NAMES_MAX]) + f" and {more} more" * (more > 0)

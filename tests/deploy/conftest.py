@@ -1,0 +1,51 @@
+import asyncio
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import asyncpg
+import pytest
+
+from intentlog.local.programs import find_programs
+from tests.deploy.tools import DEPLOY, run
+from tests.support.world import with_path
+
+ROLES = ("intentlog_owner", "intentlog_service")
+
+
+def logged_in(url, user, password):
+    parts = urlsplit(url)
+    return parts._replace(netloc=f"{user}:{password}@{parts.hostname}:{parts.port}").geturl()
+
+
+@dataclass
+class Postgres:
+    """A database's administrator, who follows docs/privileges.md."""
+
+    admin_url: str
+    programs: Path
+    password: str
+
+    async def run(self, program, *args):
+        return await asyncio.to_thread(run, self.programs / program, *args)
+
+    async def new_database(self):
+        """Return the owner's URL and the service's."""
+        name = f"test_{secrets.token_hex(6)}"
+        admin = await asyncpg.connect(self.admin_url)
+        try:
+            await admin.execute(f"CREATE DATABASE {name}")
+            url = with_path(self.admin_url, name)
+            await self.run("psql", "--no-psqlrc", "--file", DEPLOY / "privileges/postgres.sql", url)
+            for role in ROLES:
+                await admin.execute(f"ALTER ROLE {role} PASSWORD '{self.password}'")
+        finally:
+            await admin.close()
+        return [logged_in(url, role, self.password) for role in ROLES]
+
+
+@pytest.fixture
+async def postgres(servers):
+    programs = (await find_programs()).postgres.parent
+    return Postgres(servers.env["INTENTLOG_POSTGRES_URL"], programs, secrets.token_hex(12))

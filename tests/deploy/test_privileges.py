@@ -1,0 +1,149 @@
+"""The whole service, with no more rights than the files in deploy/privileges give it."""
+
+import asyncio
+import hashlib
+import re
+import secrets
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import aioboto3
+import asyncpg
+import httpx
+import pytest
+from redis.asyncio import Redis
+from redis.exceptions import ConnectionError, NoPermissionError
+
+from intentlog import Client
+from intentlog.local import free_port
+from intentlog.local.programs import find_programs
+from intentlog.protocol.errors import Unavailable
+from intentlog.protocol.queue import redis_key
+from intentlog.settings import Settings
+from intentlog.stores.s3 import Bucket
+from tests.deploy.tools import DEPLOY
+from tests.support.world import World, eventually
+
+FILES = DEPLOY / "privileges"
+
+
+@pytest.fixture
+async def redis_as(processes, tmp_path):
+    """A Redis that was started from the file. Call this with a user's name, for its URL."""
+    port, password = free_port(), secrets.token_hex(12)
+    digest = hashlib.sha256(password.encode()).hexdigest()
+    rules = re.sub(r"#SHA256_OF_\w+", f"#{digest}", (FILES / "redis.conf").read_text())
+    file = tmp_path / "redis.conf"
+    file.write_text(f"bind 127.0.0.1\nport {port}\nuser admin on #{digest} +@all\n{rules}")
+    server = processes.start(file, program=[(await find_programs()).redis])
+
+    def url(user):
+        return f"redis://{user}:{password}@127.0.0.1:{port}/1"
+
+    async def answers():
+        assert server.poll() is None, server.log.read_text()
+        with suppress(ConnectionError):
+            async with Redis.from_url(url("admin")) as admin:
+                return await admin.ping()
+
+    await eventually(answers)
+    return url
+
+
+async def keys_under_the_policy(env):
+    """MinIO holds a session to its policy, whatever else its user may do."""
+    bucket, prefix = urlsplit(env["INTENTLOG_S3_URL"])[1:3]
+    policy = (FILES / "s3-policy.json").read_text().replace("BUCKET", bucket)
+    async with aioboto3.Session().client(
+        "sts",
+        endpoint_url=env["AWS_ENDPOINT_URL"],
+        aws_access_key_id=env["AWS_ACCESS_KEY_ID"],
+        aws_secret_access_key=env["AWS_SECRET_ACCESS_KEY"],
+        region_name=env["AWS_DEFAULT_REGION"],
+    ) as sts:
+        session = await sts.assume_role(
+            RoleArn="arn:aws:iam::0:role/ignored",
+            RoleSessionName="test",
+            Policy=policy.replace("/PREFIX", prefix),
+        )
+    keys = session["Credentials"]
+    return {
+        "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+        "AWS_SESSION_TOKEN": keys["SessionToken"],
+    }
+
+
+async def test_the_rights_are_enough_and_no_more(env, postgres, redis_as, processes):
+    owner_url, service_url = await postgres.new_database()
+    env = env | await keys_under_the_policy(env)
+    env |= {"INTENTLOG_POSTGRES_URL": service_url, "INTENTLOG_REDIS_URL": redis_as("intentlog")}
+    env |= {"INTENTLOG_QUEUE_URL": redis_as("intentlog-client")}
+    migrated = await processes.run("migrate", env=env | {"INTENTLOG_POSTGRES_URL": owner_url})
+    assert migrated.code == 0, migrated.err
+
+    async with World.open(env) as world:
+        await world.dead_letter(await world.new_episode(), b"poison")
+        async with world.serving(), world.client() as log, Client.from_env(world.http_env) as http:
+            episode = await log.open_episode(agent="a")
+            entry = await episode.add_context("1979-03-14", type="retrieval", personal=True)
+            await log.wait_complete(await http.episode(episode.id).append("apples"))
+            await episode.attach(b"a file")
+            await episode.finish()
+            await episode.wait_sealed()
+            assert [hit.text for hit in await log.search("apples")] == ["apples"]
+            for subject in (entry, "all"):
+                await episode.erase(subject, authority="law", request_id="r-1")
+            async with httpx.AsyncClient(base_url=env["INTENTLOG_URL"], trust_env=False) as web:
+                assert "intentlog_queue_depth 0" in (await web.get("/metrics")).text
+                assert (await web.get("/readyz")).status_code == 200
+        commands = [("doctor", "--json"), ("sweep", "--full"), ("check",), ("reindex",)]
+        doctor, *others = [await processes.run(*command, env=env) for command in commands]
+        assert [done.err for done in others if done.code] == []
+        assert [item for item in doctor.json() if item["level"] != "ok"] == []
+        assert b"apples" not in await world.everything_in_s3()
+
+        async with Redis.from_url(redis_as("admin"), decode_responses=True) as admin:
+            # redis-py asks for notices that only some servers send, and goes on without.
+            assert {denied["object"] for denied in await admin.acl_log(100)} <= {"client"}
+        await asyncio.gather(refused_by_postgres(service_url), refused_by_s3(env))
+        await refused_by_redis(redis_as)
+
+
+async def refused_by_postgres(url):
+    connection = await asyncpg.connect(url)
+    try:
+        for statement in (
+            "ALTER TABLE intentlog.seals DISABLE TRIGGER immutable",
+            "SET session_replication_role = replica",
+            "DROP TABLE intentlog.retrievals",
+            "TRUNCATE intentlog.salts",
+            "CREATE TABLE public.other ()",
+        ):
+            with pytest.raises(asyncpg.InsufficientPrivilegeError):
+                await connection.execute(statement)
+    finally:
+        await connection.close()
+
+
+async def refused_by_s3(env):
+    settings = Settings.from_env(env)
+    async with Bucket.open(settings.s3_url + "-other", settings.aws, 10) as elsewhere:
+        with pytest.raises(Unavailable, match="AccessDenied"):
+            await elsewhere.put("key", b"")
+
+
+async def refused_by_redis(redis_as):
+    queue = redis_key("queue", 0)
+    for user, command in (
+        ("intentlog", ("FLUSHDB",)),
+        ("intentlog", ("GET", "another-application")),
+        ("intentlog-client", ("XRANGE", queue, "-", "+")),
+        ("intentlog-client", ("DEL", queue)),
+        ("intentlog-client", ("SET", queue, "")),
+        ("intentlog-client", ("SCAN", 0)),
+        ("intentlog-client", ("GET", redis_key("workers"))),
+    ):
+        async with Redis.from_url(redis_as(user)) as redis:
+            with pytest.raises(NoPermissionError):
+                await redis.execute_command(*command)

@@ -1,0 +1,108 @@
+"""docs/backup.md, rehearsed: an older dump, with the bucket, Redis and index of today."""
+
+import re
+from collections import defaultdict
+from contextlib import AsyncExitStack
+from uuid import uuid4
+
+from intentlog.protocol.verify import verify_proof
+from intentlog.stores.postgres import tokens
+from tests.support.world import World, intent
+
+
+def erase(episode_id, node_id=None):
+    return intent(episode_id, "erase", authority="law", request_id="r-1", node_id=node_id)
+
+
+async def objects(world):
+    return {key: await world.stores.bucket.get(key) for key in await world.keys()}
+
+
+async def test_an_older_dump_with_todays_bucket_redis_and_index(
+    world, postgres, processes, tmp_path
+):
+    # Before the backup. Two episodes share a pack, and another pack is yet to be tidied.
+    sealed, longer, forgotten, newer = uuid4(), uuid4(), uuid4(), uuid4()
+    await world.write(*(intent(id_, "open", agent="a") for id_ in (sealed, longer)))
+    _, secret = await world.write(
+        (intent(sealed, "append"), b"apples"), (intent(longer, "append"), b"SECRET")
+    )
+    await world.write(intent(forgotten, "open", agent="a"), (intent(forgotten, "append"), b"NAME"))
+    await world.write(intent(sealed, "finish"))
+    await world.converge()
+    await world.write((intent(longer, "append"), b"bananas"), (intent(uuid4(), "append"), b"no"))
+    revoked = await world.token()
+    dump = tmp_path / "intentlog.dump"
+    url = world.env["INTENTLOG_POSTGRES_URL"]
+    await postgres.run("pg_dump", "--format=custom", "--schema=intentlog", "--file", dump, url)
+
+    # After it.
+    retried = (intent(longer, "append", key="cherries"), b"cherries")
+    await world.write(retried)
+    await world.write(intent(newer, "open", agent="a"), (intent(newer, "append"), b"dates"))
+    await world.write(erase(longer, secret.node_id))
+    await world.write(erase(forgotten))
+    await tokens.revoke(world.stores.database, tokens.id_of(revoked), dry_run=False)
+    await world.converge()
+    await world.close_search()
+    today = await objects(world)
+
+    owner_url, service_url = await postgres.new_database()
+    await postgres.run(
+        "pg_restore", "--no-owner", "--no-acl", "--single-transaction", "--dbname", owner_url, dump
+    )
+    env = world.env | {"INTENTLOG_POSTGRES_URL": service_url}
+    done = await processes.run("check", "--repair", env=env)
+    assert done.code == 1
+    said = defaultdict(str)
+    for kind, line in re.findall(r"^([a-z ]+): (.*)", done.out, re.M):
+        said[kind] += line + "\n"
+    assert re.search(rf"episode {longer}: .* holds: 1 append", said["lost write"])
+    assert re.search(rf"episode {newer}: .* holds: 1 open, 1 append", said["lost write"])
+    assert f"request r-1 under law erased node {secret.node_id}" in said["undone erasure"]
+    assert f"later copy, without node {secret.node_id} of episode" in said["missing object"]
+    assert f"It held content of episode {forgotten}" in said["missing object"]
+    assert "is a copy of it [repaired]" in said["missing object"]
+    assert all("[repaired]" in said[kind] for kind in ("wrong tip", "extra point"))
+
+    async with AsyncExitStack() as stack:
+        restored = await stack.enter_async_context(World.open(env))
+        assert today.items() <= (await objects(restored)).items()
+        assert await tokens.authenticate(restored.stores.database, {revoked.encode()})  # Again.
+
+        # Nothing erased is served, even before the erasures are repeated.
+        assert await restored.find("SECRET NAME") == []
+        await restored.write(erase(longer, secret.node_id), erase(forgotten))
+        await restored.sweep()
+        await restored.check(repair=True)
+
+        # The service goes on, and takes the ids of batches whose packs are still there.
+        [receipt] = await restored.write(retried)
+        assert receipt.sequence_index == 2
+        await restored.close_search()
+        async with restored.serving(), restored.client() as log:
+            episode = log.episode(longer)
+            await log.wait_complete(await episode.append("elderberries"))
+            await episode.finish()
+            await episode.wait_sealed()
+            await episode.erase(secret, authority="law", request_id="r-1")
+            await log.episode(forgotten).erase("all", authority="law", request_id="r-1")
+            for id_ in (sealed, longer):
+                assert verify_proof(await log.episode(id_).proof()).ok
+        assert await restored.contents(sealed) == [b"apples"]
+        assert await restored.contents(longer) == [None, b"bananas", b"cherries", b"elderberries"]
+        live = await restored.sql("SELECT key FROM intentlog.objects WHERE state = 'live'")
+        ours = {key for (key,) in await restored.sql("SELECT key FROM intentlog.objects")}
+        unknown = {key: pack for key, pack in today.items() if key not in ours}
+        [dates] = [key for key, pack in unknown.items() if b"dates" in pack]
+        assert dates.split("/")[0] in {key.split("/")[0] for (key,) in live}
+
+        await restored.expire_leases()
+        assert (await restored.sweep(full=True)).counts["unknown"] == len(unknown)
+        assert set(await restored.check(repair=True)) == {"lost_write", "stray_object"}
+        assert unknown.items() <= (await objects(restored)).items()
+
+        for key in unknown:  # The operator moves them away.
+            await restored.stores.bucket.delete(key)
+        await restored.converge()
+        assert await restored.find("apples") == ["apples"]
