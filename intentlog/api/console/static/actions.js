@@ -35,9 +35,19 @@ function sweepReport({ dry_run, finished, counts, lines }) {
   const unlisted = Object.values(counts).reduce((a, b) => a + b, 0) - LINES_MAX;
   const lead = dry_run ? "Dry run" : finished ? "Done" : "Did not finish";
   const line = ({ action, subject, detail }) =>
-    h("li", pill(did(action), action === "failed" ? "bad" : ""), " ", h("strong", subject), " ", prose(detail));
+    h(
+      "li",
+      pill(did(action), action === "failed" ? "bad" : ""),
+      " ",
+      h("strong", subject),
+      " ",
+      prose(detail),
+    );
   return [
-    h(`p.notice.${finished ? (dry_run ? "" : "good") : "bad"}`, `${lead}: ${totals.join(", ") || "nothing to do"}.`),
+    h(
+      `p.notice.${finished ? (dry_run ? "" : "good") : "bad"}`,
+      `${lead}: ${totals.join(", ") || "nothing to do"}.`,
+    ),
     lines.length > 0 && h("ul.lines", { tabindex: 0 }, lines.slice(0, LINES_MAX).map(line)),
     unlisted > 0 && h("p.muted", `…and ${number(unlisted)} more.`),
   ];
@@ -88,8 +98,18 @@ export const eraseButton = (what, episode_id, node_id) =>
       "kept for ever: keep personal data out of them.",
     danger: true,
     fields: [
-      field("Authority", { name: "authority", required: true, maxlength: 256, placeholder: "GDPR-Art17" }),
-      field("Request id", { name: "request_id", required: true, maxlength: 256, placeholder: "r-1" }),
+      field("Authority", {
+        name: "authority",
+        required: true,
+        maxlength: 256,
+        placeholder: "GDPR-Art17",
+      }),
+      field("Request id", {
+        name: "request_id",
+        required: true,
+        maxlength: 256,
+        placeholder: "r-1",
+      }),
     ],
     async preview() {
       const { nodes, nodes_erased } = await call("erasure", { query: { episode_id, node_id } });

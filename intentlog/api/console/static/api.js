@@ -55,12 +55,19 @@ async function exchange(url, request, { signal, seconds = WAIT_SECONDS }) {
   } catch (error) {
     signal?.throwIfAborted();
     const late = error.name === "TimeoutError";
-    throw new Failure(0, `The service ${late ? `gave no answer in ${seconds} s` : "is out of reach"}.`);
+    throw new Failure(
+      0,
+      `The service ${late ? `gave no answer in ${seconds} s` : "is out of reach"}.`,
+    );
   }
 }
 
 // A proxy in between may answer with anything.
-const parse = (blob) => blob.text().then(JSON.parse).catch(() => null);
+const parse = (blob) =>
+  blob
+    .text()
+    .then(JSON.parse)
+    .catch(() => null);
 
 /** GET a route under /v1, or POST to it if there is a `body`. Return the answer as a blob. */
 export async function fetchBlob(route, { query = {}, body, retries = 2, ...options } = {}) {

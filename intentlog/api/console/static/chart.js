@@ -22,7 +22,10 @@ export function chart({ per_second: rates, step_seconds: step }) {
   };
   return h(
     "div.chart",
-    h("div.y", [top, top / 2, 0].map((value) => h("span", number(value, 1)))),
+    h(
+      "div.y",
+      [top, top / 2, 0].map((value) => h("span", number(value, 1))),
+    ),
     h(
       "svg",
       {

@@ -13,7 +13,15 @@ export function confirm({ title, explanation, verb, danger, fields, preview, act
   const dialog = h(
     "dialog",
     { "aria-label": title },
-    form("form.stack", submit, h("h2", title), question, output, failure, h("div.actions", cancel, go)),
+    form(
+      "form.stack",
+      submit,
+      h("h2", title),
+      question,
+      output,
+      failure,
+      h("div.actions", cancel, go),
+    ),
   );
   let tried = false;
 

@@ -17,7 +17,10 @@ export async function episodePage({ id, query, signal }) {
   const episode = await call(route, { signal });
   const { cursor } = query;
   const show = query.show === "nodes" ? "nodes" : "segments";
-  const listed = await call(`${route}/${show}`, { query: { cursor, limit: PAGE_ITEMS }, signal }).then(
+  const listed = await call(`${route}/${show}`, {
+    query: { cursor, limit: PAGE_ITEMS },
+    signal,
+  }).then(
     ({ items, next }) => [
       items.map((node) => nodeCard(node, episode, node.node_id === query.node)),
       !items.length && h("div.card", empty(`No ${show} here`)),
@@ -32,7 +35,11 @@ export async function episodePage({ id, query, signal }) {
   const erasure = h("div", { role: "status" });
   watchErasure(erasure, id, signal);
   return [
-    heading(titleOf(episode, 200), h("code", id), !episode.erased_at && eraseButton("the whole episode", id)),
+    heading(
+      titleOf(episode, 200),
+      h("code", id),
+      !episode.erased_at && eraseButton("the whole episode", id),
+    ),
     episode.seal_alarm && h("p.notice.bad", h("strong", "Seal alarm: "), episode.seal_alarm),
     erasure,
     h(
@@ -66,7 +73,10 @@ function sealCard({ episode_id, seal, spine_root }, route) {
   const download = async () => {
     const name = `${episode_id}.proof.json`;
     save(await fetchBlob(`${route}/proof`, { seconds }), name);
-    return [h("p.muted", "Anyone can check it, with no store:"), h("code.command", `intentlog verify ${name}`)];
+    return [
+      h("p.muted", "Anyone can check it, with no store:"),
+      h("code.command", `intentlog verify ${name}`),
+    ];
   };
   return card(
     "Seal",
@@ -74,10 +84,20 @@ function sealCard({ episode_id, seal, spine_root }, route) {
     seal
       ? [
           hash("Episode root", seal.episode_root_hash),
-          hash(`Spine root, over ${number(seal.leaf_count)} ${seal.leaf_count === 1 ? "leaf" : "leaves"}`, seal.spine_root),
+          hash(
+            `Spine root, over ${number(seal.leaf_count)} ${seal.leaf_count === 1 ? "leaf" : "leaves"}`,
+            seal.spine_root,
+          ),
         ]
-      : [h("p.muted", "An episode is sealed once it is finished, if it has a persistent segment."), hash("Spine root so far", spine_root)],
-    h("div.actions", action("button.solid", "Verify", output, verify), seal && action("button", "Download proof", output, download)),
+      : [
+          h("p.muted", "An episode is sealed once it is finished, if it has a persistent segment."),
+          hash("Spine root so far", spine_root),
+        ],
+    h(
+      "div.actions",
+      action("button.solid", "Verify", output, verify),
+      seal && action("button", "Download proof", output, download),
+    ),
     output,
   );
 }
@@ -85,11 +105,25 @@ function sealCard({ episode_id, seal, spine_root }, route) {
 function verification({ ok, failures, recomputed, not_checked, erased }) {
   const list = (title, lines, open) =>
     lines.length > 0 &&
-    h("details", { open }, h("summary", `${title} (${lines.length})`), h("ul.lines", lines.map((line) => h("li", line))));
+    h(
+      "details",
+      { open },
+      h("summary", `${title} (${lines.length})`),
+      h(
+        "ul.lines",
+        lines.map((line) => h("li", line)),
+      ),
+    );
   return [
     ok
       ? h("p.notice.good", h("strong", "Verified. "), "The stores hold what was committed.")
-      : h("p.notice.bad", h("strong", "Verification failed. "), "Run ", h("code", "intentlog check"), "."),
+      : h(
+          "p.notice.bad",
+          h("strong", "Verification failed. "),
+          "Run ",
+          h("code", "intentlog check"),
+          ".",
+        ),
     list("Failures", failures, true),
     list("Recomputed", recomputed),
     list("Not checked", not_checked),
@@ -104,9 +138,18 @@ async function watchErasure(output, episode_id, signal) {
       const found = await call("erasure", { query: { episode_id }, signal });
       const erased = `${number(found.nodes_erased)} of ${counted(found.nodes, "node")} erased`;
       if (!found.open_erasures) {
-        return fill(output, found.nodes_erased > 0 && h("p.notice", `${erased}, and gone from every store.`));
+        return fill(
+          output,
+          found.nodes_erased > 0 && h("p.notice", `${erased}, and gone from every store.`),
+        );
       }
-      fill(output, h("p.notice.warn", `${erased} and unreadable. Removing the bytes waits for ${found.waiting_for}.`));
+      fill(
+        output,
+        h(
+          "p.notice.warn",
+          `${erased} and unreadable. Removing the bytes waits for ${found.waiting_for}.`,
+        ),
+      );
     } catch (error) {
       if (output.hasChildNodes()) fill(output, problem(error));
     }

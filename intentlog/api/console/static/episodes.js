@@ -12,7 +12,12 @@ export const titleOf = ({ title, key, episode_id }, chars) =>
   h("bdi", clip(title.trim() || key?.trim() || episode_id, chars));
 
 export const statusOf = ({ status, seal_alarm, erased_at }) =>
-  h("span.pills", pill(words(status), TONES[status]), seal_alarm && pill("seal alarm", "bad"), erased_at && pill("erased", "warn"));
+  h(
+    "span.pills",
+    pill(words(status), TONES[status]),
+    seal_alarm && pill("seal alarm", "bad"),
+    erased_at && pill("erased", "warn"),
+  );
 
 export async function episodesPage({ query: { cursor }, signal }) {
   const { items, next } = await call("episodes", { query: { cursor, limit: PAGE_ITEMS }, signal });
@@ -25,7 +30,12 @@ export async function episodesPage({ query: { cursor }, signal }) {
   ];
   const list = items.length
     ? table(["Episode", "Agent", "Status", "Segments", "Opened"], items.map(row))
-    : empty("No episodes here", "Open one from a client, or run ", h("code", "intentlog import FILE"), ".");
+    : empty(
+        "No episodes here",
+        "Open one from a client, or run ",
+        h("code", "intentlog import FILE"),
+        ".",
+      );
   return [
     heading("Episodes", `In the workspace ${session.identity.workspace}, newest first`),
     h("div.card.flush", list),

@@ -12,13 +12,18 @@ export const words = (name) => name.toLowerCase().replaceAll("_", " ");
 export const clip = (text, chars) => (text.length > chars ? `${text.slice(0, chars - 1)}…` : text);
 
 export function age(seconds) {
-  for (const [unit, size] of [["d", 86_400], ["h", 3600], ["min", 60]]) {
+  for (const [unit, size] of [
+    ["d", 86_400],
+    ["h", 3600],
+    ["min", 60],
+  ]) {
     if (seconds >= 2 * size) return `${number(seconds / size)} ${unit}`;
   }
   return `${Math.max(seconds, 0).toFixed(seconds < 10 ? 1 : 0)} s`;
 }
 
 export function latency(seconds) {
+  if (seconds > 0 && seconds < 0.0001) return "under 0.1 ms";
   return seconds >= 1 ? age(seconds) : `${number(seconds * 1000, seconds < 0.01 ? 1 : 0)} ms`;
 }
 

@@ -18,7 +18,13 @@ export async function intentsPage({ query, signal }) {
   const find = form(
     "form.inline",
     ({ id }) => (location.hash = `#/intents/${id.trim()}`),
-    field("Intent id", { name: "id", required: true, pattern: UUID, title: "A UUID", placeholder: "Intent id" }),
+    field("Intent id", {
+      name: "id",
+      required: true,
+      pattern: UUID,
+      title: "A UUID",
+      placeholder: "Intent id",
+    }),
     h("button", "Show timeline"),
   );
   const phases = PHASES.map((name) =>
@@ -28,8 +34,17 @@ export async function intentsPage({ query, signal }) {
     .sort((a, b) => a - b)
     .map((seconds) => tab(link({ older_than: seconds }), AGES[seconds], seconds === older_than));
   return [
-    heading("Intents", "Where writes are, in every workspace", find, h("button", { onclick: redraw }, "Refresh")),
-    h("div.filters", h("nav.tabs", { "aria-label": "Phase" }, phases), h("nav.tabs", { "aria-label": "Age" }, ages)),
+    heading(
+      "Intents",
+      "Where writes are, in every workspace",
+      find,
+      h("button", { onclick: redraw }, "Refresh"),
+    ),
+    h(
+      "div.filters",
+      h("nav.tabs", { "aria-label": "Phase" }, phases),
+      h("nav.tabs", { "aria-label": "Age" }, ages),
+    ),
     // A store that is down hides only the phases that it holds.
     await list({ phase, older_than, cursor }, signal).catch(problem),
   ];
@@ -44,14 +59,20 @@ async function list(query, signal) {
   const row = ({ intent_id, episode_id, age_seconds, batch_id, reason }) => [
     intentLink(intent_id, episode_id),
     age(age_seconds),
-    batch_id ?? "–",
-    episode_id ? episodeLink(episode_id, 8) : "–",
-    reason ? h("span.reason", prose(reason)) : "–",
+    batch_id,
+    episode_id && episodeLink(episode_id, 8),
+    reason && h("span.reason", prose(reason)),
     ...(dead ? [h("div.actions", deadLetterButtons(intent_id))] : []),
   ];
   const columns = ["Intent", "For", "Batch", "Episode", "Reason", ...(dead ? ["Actions"] : [])];
   const none = dead
-    ? empty("No dead letters", "An intent that fails by itself, with every store healthy, is kept here.")
+    ? empty(
+        "No dead letters",
+        "An intent that fails by itself, with every store healthy, is kept here.",
+      )
     : empty("No intents here", `None${query.older_than ? " that old" : ""} is ${query.phase} now.`);
-  return [h("div.card.flush", items.length ? table(columns, items.map(row)) : none), pager("#/intents", query, next)];
+  return [
+    h("div.card.flush", items.length ? table(columns, items.map(row)) : none),
+    pager("#/intents", query, next),
+  ];
 }

@@ -75,7 +75,10 @@ function failed(error) {
 }
 
 function drawHeader(sections, current) {
-  fill(nav, sections.map((each) => tab(`#/${each.name}`, each.label, each === current && "page")));
+  fill(
+    nav,
+    sections.map((each) => tab(`#/${each.name}`, each.label, each === current && "page")),
+  );
   const { identity } = session;
   const onclick = () => {
     session.end();
@@ -84,7 +87,11 @@ function drawHeader(sections, current) {
   fill(
     who,
     identity && h("strong", { title: `Token ${identity.token_id}` }, identity.workspace),
-    identity && h("span.scopes", identity.scopes.map((scope) => pill(scope))),
+    identity &&
+      h(
+        "span.scopes",
+        identity.scopes.map((scope) => pill(scope)),
+      ),
     session.token && h("button", { onclick }, "Sign out"),
   );
 }
@@ -103,7 +110,7 @@ function signIn(cause) {
     field("Token", { name: "token", type: "password", required: true, autofocus: true }),
     h("button.solid", "Sign in"),
     h("p.muted", "It is kept in this tab until you close it. To make one:"),
-    h("code.command", "intentlog token create --workspace NAME --scope read,operate"),
+    h("code.command", "intentlog token create --workspace W --scope read"),
   );
 }
 

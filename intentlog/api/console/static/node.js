@@ -31,13 +31,20 @@ export function nodeCard(node, episode, chosen) {
       node.retention === "EPHEMERAL" && pill("ephemeral"),
       h("span.muted", instant(node.created_at)),
     ),
-    node.erased ? h("p.erased", "Erased. Its hash is still in the record.") : node.content && content(node),
+    node.erased
+      ? h("p.erased", "Erased. Its hash is still in the record.")
+      : node.content && content(node),
     h(
       "details",
       h("summary", "Details"),
       facts([
         ["Node", h("code", node_id)],
-        ["Intent", session.may("operate") ? intentLink(node.intent_id, episode_id) : h("code", node.intent_id)],
+        [
+          "Intent",
+          session.may("operate")
+            ? intentLink(node.intent_id, episode_id)
+            : h("code", node.intent_id),
+        ],
         ["Content hash", node.content_hash && h("code", node.content_hash)],
         ["Media type", node.media_type && h("bdi", node.media_type)],
         ["Source", node.source && h("bdi", node.source)],
@@ -48,7 +55,9 @@ export function nodeCard(node, episode, chosen) {
       h(
         "div.actions",
         node.content && action("button", "Download content", output, download),
-        episode.seal && node.retention === "PERSISTENT" && action("button", "Download inclusion proof", output, proof),
+        episode.seal &&
+          node.retention === "PERSISTENT" &&
+          action("button", "Download inclusion proof", output, proof),
         node.content_hash && !node.erased && eraseButton(what, episode_id, node_id),
       ),
       output,
@@ -66,7 +75,9 @@ function textOf(base64, bytes) {
   const head = base64.slice(0, (bytes / 3) * 4);
   try {
     const stream = head.length < base64.length; // The cut may fall inside a character.
-    return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(bytesOf(head), { stream });
+    return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(bytesOf(head), {
+      stream,
+    });
   } catch {
     return null;
   }
@@ -77,7 +88,10 @@ function messageOf(base64) {
   try {
     const { content, ...rest } = JSON.parse(textOf(base64, MORE_BYTES));
     if (typeof content !== "string") return null;
-    return [h("pre.text", { tabindex: 0 }, content), h("code.muted", clip(JSON.stringify(rest), JSON_CHARS))];
+    return [
+      h("pre.text", { tabindex: 0 }, content),
+      h("code.muted", clip(JSON.stringify(rest), JSON_CHARS)),
+    ];
   } catch {
     return null;
   }
@@ -89,7 +103,11 @@ function content({ content: base64, media_type }) {
   function draw(bytes) {
     const text = textOf(base64, bytes);
     if (text === null) return fill(box, h("p.muted", `${size(length)} that are not text.`));
-    const more = h("button.link", { onclick: () => (draw(MORE_BYTES), box.firstChild.focus()) }, "Show more");
+    const more = h(
+      "button.link",
+      { onclick: () => (draw(MORE_BYTES), box.firstChild.focus()) },
+      "Show more",
+    );
     const rest = bytes < MORE_BYTES ? more : "Download the rest under Details.";
     fill(
       box,

@@ -23,20 +23,37 @@ export function card(title, aside, ...body) {
 
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value || value === 0);
-  return h("dl.facts", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 export function table(columns, rows) {
-  const head = h("thead", h("tr", columns.map((name) => h("th", { scope: "col" }, name))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      columns.map((name) => h("th", { scope: "col" }, name)),
+    ),
+  );
   const cell = (value, n) => h("td", { "data-column": columns[n] }, value);
-  return h("table", head, h("tbody", rows.map((row) => h("tr", row.map(cell)))));
+  return h(
+    "table",
+    head,
+    h(
+      "tbody",
+      rows.map((row) => h("tr", row.map(cell))),
+    ),
+  );
 }
 
 export const tab = (href, label, current) => h("a", { href, "aria-current": current }, label);
 
 /** A page replaces the last, so no list grows without bound. Back goes to the one before. */
 export function pager(path, query, next) {
-  const link = (cursor, label) => h("a.button", { href: path + queryOf({ ...query, cursor }) }, label);
+  const link = (cursor, label) =>
+    h("a.button", { href: path + queryOf({ ...query, cursor }) }, label);
   if (!query.cursor && !next) return null;
   return h("div.pager", query.cursor && link(null, "First page"), next && link(next, "Next page"));
 }

@@ -4,7 +4,7 @@ import { sweepButton } from "./actions.js";
 import { call, readiness, session, sleep } from "./api.js";
 import { chart } from "./chart.js";
 import { h, patch } from "./dom.js";
-import { STORES, age, clock, counted, instant, latency, number, words } from "./format.js";
+import { STORES, age, clock, instant, latency, number, words } from "./format.js";
 import { card, heading, pill, prose, redraw } from "./parts.js";
 import { blindTroubles, troubleList, urgent } from "./troubles.js";
 
@@ -56,7 +56,7 @@ async function watch(live, signal) {
 function view(blind) {
   const { troubles } = blind ?? last.status;
   const status = session.identity ? last?.status : null;
-  document.title = `${troubles.length ? `(${troubles.length}) ` : ""}Pipeline · intentlog`;
+  document.title = `${troubles.length || blind ? "(!) " : ""}Pipeline · intentlog`;
   const old = blind ? "stale" : "";
   return h(
     "div.stack",
@@ -81,13 +81,22 @@ function banner(tone, headline, remark) {
 function verdict(troubles) {
   const updated = `Live, as of ${clock(last.at)}`;
   if (!troubles.length) return banner("good", "Nothing is stuck", updated);
-  return banner(troubles.some(urgent) ? "bad" : "warn", counted(troubles.length, "trouble"), updated);
+  if (!troubles.some(urgent)) return banner("warn", "Something needs you", updated);
+  const down = Object.keys(STORES).filter((store) => last.status.stores[store]);
+  const names = down.map((store) => STORES[store]).join(" and ");
+  const headline = names ? `${names} ${down.length > 1 ? "are" : "is"} down` : "Something is stuck";
+  return banner("bad", headline, updated);
 }
 
 function staleness(status, why) {
-  const read = status && `They were read at ${instant(last.at)}, ${age((new Date() - last.at) / 1000)} ago.`;
+  const read =
+    status && `They were read at ${instant(last.at)}, ${age((new Date() - last.at) / 1000)} ago.`;
   const headline = status ? "The figures below are stale" : "No figures can be read";
-  return banner(why ? "warn" : "bad", headline, prose([read, why, "Trying again…"].filter(Boolean).join(" ")));
+  return banner(
+    why ? "warn" : "bad",
+    headline,
+    prose([read, why, "Trying again…"].filter(Boolean).join(" ")),
+  );
 }
 
 const toneOf = (name, troubles) => {
@@ -96,7 +105,7 @@ const toneOf = (name, troubles) => {
 };
 
 function figure(backlog) {
-  const oldest = backlog?.count ? `oldest ${age(backlog.oldest_seconds)}` : "none";
+  const oldest = backlog?.count > 0 && `oldest ${age(backlog.oldest_seconds)}`;
   return [
     h(`span.figure.${backlog?.count ? "" : "muted"}`, backlog ? number(backlog.count) : "?"),
     h("span.oldest", backlog ? oldest : "its store is down"),
@@ -129,7 +138,11 @@ function throughput(found) {
 function stores(up, status) {
   const store = ([name, label]) => {
     const answers = status && name in status.stores ? !status.stores[name] : up?.[name];
-    const [state, tone] = answers ? ["up", "good"] : answers === false ? ["down", "bad"] : ["unknown", ""];
+    const [state, tone] = answers
+      ? ["up", "good"]
+      : answers === false
+        ? ["down", "bad"]
+        : ["unknown", ""];
     const seconds = answers ? status?.store_seconds[name] : undefined;
     return h(
       "li",
@@ -139,7 +152,11 @@ function stores(up, status) {
       status?.stores[name] && h("p.muted", prose(status.stores[name])),
     );
   };
-  return card("Stores", "in the order of a write", h("ul.stores", Object.entries(STORES).map(store)));
+  return card(
+    "Stores",
+    "in the order of a write",
+    h("ul.stores", Object.entries(STORES).map(store)),
+  );
 }
 
 function waiting({ waiting, troubles }) {
@@ -150,7 +167,8 @@ function waiting({ waiting, troubles }) {
     if (name !== "dead_letters") return h(`div.tile.${tone}`, body);
     return h(`a.tile.${tone}`, { href: "#/intents?phase=dead" }, body);
   };
-  return card("Also waiting", "", h("div.tiles", Object.entries(waiting).map(tile)));
+  const tiles = Object.entries(waiting).map(tile);
+  return card("Also waiting", !tiles.length && "unknown", h("div.tiles", tiles));
 }
 
 function workers(names) {
@@ -159,7 +177,10 @@ function workers(names) {
   return card(
     "Workers",
     `${number(names.length)} running`,
-    h("ul.workers", names.slice(0, WORKERS_SHOWN).map((name) => h("li.good", h("span.dot"), h("code", name)))),
+    h(
+      "ul.workers",
+      names.slice(0, WORKERS_SHOWN).map((name) => h("li.good", h("span.dot"), h("code", name))),
+    ),
     more > 0 && h("p.muted", `…and ${number(more)} more.`),
     !names.length && h("p.muted", "None. Queued writes wait for one."),
   );

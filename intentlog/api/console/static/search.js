@@ -7,7 +7,8 @@ import { empty, field, form, heading, pill, problem } from "./parts.js";
 
 const HITS = 25;
 
-let lastQuery = ""; // A query is content, so it stays out of the address and the browser's history.
+// A query is content, so it stays out of the address and the browser's history.
+let last = { token: null, query: "" };
 
 export function searchPage({ signal }) {
   const results = h("div.stack", { "aria-live": "polite" });
@@ -15,12 +16,16 @@ export function searchPage({ signal }) {
 
   async function search({ query }) {
     const turn = ++latest;
-    lastQuery = query;
+    last = { token: session.token, query };
     fill(results, h("p.muted", "Searching…"));
-    const found = await call("search", { body: { query, limit: HITS }, signal }).then(hits, problem);
+    const found = await call("search", { body: { query, limit: HITS }, signal }).then(
+      hits,
+      problem,
+    );
     if (turn === latest) fill(results, found);
   }
 
+  const lastQuery = last.token === session.token ? last.query : "";
   if (lastQuery) search({ query: lastQuery });
   const box = { name: "query", type: "search", required: true, maxlength: 4096, autofocus: true };
   return [
@@ -37,7 +42,10 @@ export function searchPage({ signal }) {
 
 function hits({ items }) {
   if (items.length) return [h("p.muted", counted(items.length, "hit")), items.map(hit)];
-  return h("div.card", empty("Nothing found", "A segment can be found once its write is complete."));
+  return h(
+    "div.card",
+    empty("Nothing found", "A segment can be found once its write is complete."),
+  );
 }
 
 function hit({ episode_id, node_id, sequence_index, type, agent, score, text }) {

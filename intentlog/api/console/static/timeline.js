@@ -11,16 +11,28 @@ const TONES = { refused: "bad", unknown: "bad", abandoned: "warn", queued: "warn
 
 export async function timelinePage({ id, query, signal }) {
   const options = { query: { episode_id: query.episode }, signal, seconds: SCAN_SECONDS };
-  const { events, receipts, refusals, dead_letter } = await call(`operations/intents/${id}`, options);
+  const { events, receipts, refusals, dead_letter } = await call(
+    `operations/intents/${id}`,
+    options,
+  );
   const start = events.find(({ at }) => at)?.at;
   const refresh = h("button", { onclick: redraw }, "Refresh");
   return [
     heading("Intent", h("code", id), dead_letter && deadLetterButtons(id), refresh),
     receipts.map(committed),
-    refusals.map(({ code, message }) => h("p.notice.bad", h("strong", `Refused, ${code}: `), prose(message))),
+    refusals.map(({ code, message }) =>
+      h("p.notice.bad", h("strong", `Refused, ${code}: `), prose(message)),
+    ),
     dead_letter && h("p.notice.warn", "Its frame is kept as a dead letter."),
     !receipts.length && !refusals.length && h("p.notice.warn", "It has no outcome yet."),
-    card("Timeline", start && instant(start), h("ol.timeline", events.map((each) => event(each, start)))),
+    card(
+      "Timeline",
+      start && instant(start),
+      h(
+        "ol.timeline",
+        events.map((each) => event(each, start)),
+      ),
+    ),
   ];
 }
 
@@ -33,9 +45,16 @@ function event({ at, store, phase, batch_id, detail }, start) {
   return h(
     `li.${TONES[phase] ?? "good"}`,
     h("span.dot"),
-    h("span.when", { title: at }, at ? `+${latency((new Date(at) - new Date(start)) / 1000)}` : "now"),
+    h(
+      "span.when",
+      { title: at },
+      at ? `+${latency((new Date(at) - new Date(start)) / 1000)}` : "now",
+    ),
     h("strong", phase),
     h("span.store", pill(store)),
-    h("span.muted.detail", prose([batch_id && `batch ${batch_id}`, detail].filter(Boolean).join(" · "))),
+    h(
+      "span.muted.detail",
+      prose([batch_id && `batch ${batch_id}`, detail].filter(Boolean).join(" · ")),
+    ),
   );
 }

@@ -5,35 +5,44 @@ import { STORES, age, instant, words } from "./format.js";
 
 const COPIED_MS = 1500;
 
-export const nameOf = (thing) => STORES[thing] ?? words(thing);
-
-export function troubleList(troubles, now) {
-  return h("ul.troubles", { "aria-label": "Troubles" }, troubles.map((each) => trouble(each, now)));
-}
+const nameOf = (thing) => STORES[thing] ?? words(thing);
 
 /** A store or a role is at fault, as against something that only waits for an operator. */
 export const urgent = ({ what }) => what !== "dead_letters";
 
-function trouble(found, now) {
-  const { what, behind, since, summary, run, runbook } = found;
-  const fact = (name, ...value) => h("div", h("dt", name), h("dd", value));
-  const stuck = what !== behind;
-  const ago = since && h("span.muted", ` ${age((now - new Date(since)) / 1000)} ago`);
+/** One card for each cause: a store that is down, say, with all that is stuck behind it. */
+export function troubleList(troubles, now) {
+  const causes = Map.groupBy(troubles, ({ behind, run }) => `${behind} ${run}`);
+  const cards = [...causes.values()].map((group) => cause(group, now));
+  return h("ul.troubles", { "aria-label": "Troubles" }, cards);
+}
+
+function cause(group, now) {
+  const [{ summary, run, runbook }] = group;
+  const row = ({ what, behind, since, summary }) => [
+    h("strong", { title: summary }, nameOf(what)),
+    what === behind ? "out of reach" : ["stuck behind ", h("strong", nameOf(behind))],
+    ["since ", instant(since), h("span.muted", ` (${age((now - new Date(since)) / 1000)})`)],
+  ];
+  const rows = group.filter(({ since }) => since).map(row);
   return h(
-    `li.${urgent(found) ? "bad" : "warn"}`,
+    `li.${group.some(urgent) ? "bad" : "warn"}`,
     h(
       "div",
       h("strong.summary", summary),
       h(
-        "dl",
-        fact(stuck ? "Stuck" : "Down", nameOf(what)),
-        stuck && fact("Behind", nameOf(behind)),
-        since && fact("Since", instant(since), ago),
+        "div.effects",
+        rows.map((cells) =>
+          h(
+            "p",
+            cells.map((cell) => [h("span", cell), " "]),
+          ),
+        ),
       ),
     ),
     h(
       "div.remedy",
-      run && h("div.run", h("code.command", run), h("button", { onclick: copy }, "Copy")),
+      h("div.run", h("code.command", run), h("button", { onclick: copy }, "Copy")),
       runbook && h("span.muted", `docs/runbook.md#${runbook}`),
     ),
   );
@@ -57,10 +66,10 @@ export function blindTroubles(error, ready, since) {
   const storeDown = (store) => ({
     what: store,
     behind: store,
-    since,
+    since: store === "postgres" ? since : null,
     summary:
       store === "postgres"
-        ? "Postgres is out of reach. No write commits, and no token can be checked. Committed writes are safe."
+        ? "Postgres is out of reach, so no token can be checked. Committed writes are safe."
         : `${STORES[store]} is out of reach.`,
     run: "intentlog doctor",
     runbook: "intentlogstoredown",

@@ -1,0 +1,206 @@
+"""The console in a real browser. The `page` fixture also holds each test to the policy."""
+
+import json
+import re
+
+from playwright.async_api import expect
+
+from intentlog import Client
+from intentlog.protocol.text import MESSAGE_MEDIA_TYPE
+from intentlog.stores.postgres import tokens
+from tests.support.proxy import Proxy
+from tests.support.world import intent
+
+MARKUP = '<img src="/x" onerror="alert(1)"><script>alert(2)</script>'
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+async def follow_link(page, token):
+    await page.goto(f"/console/#token={token}")
+    await expect(button(page, "Sign out")).to_be_visible()
+    assert token not in await page.evaluate("location.href")
+
+
+async def fits_a_phone(page):
+    await page.set_viewport_size({"width": 360, "height": 700})
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+    await page.set_viewport_size({"width": 1200, "height": 800})
+
+
+async def downloaded(page, press):
+    async with page.expect_download() as download:
+        await press.click()
+    return await (await download.value).path()
+
+
+async def test_the_record_stays_text_and_a_token_gets_only_its_scopes(service, page, processes):
+    huge = "é€" * 400_000
+    async with Client.from_env(service.env) as log:
+        episode = await log.open_episode(agent=MARKUP, title=f"{MARKUP}\u202e" + "W" * 900)
+        await episode.append(
+            f"walrus {MARKUP} \u202eup\x1b[31m\U000e0041", metadata={MARKUP: 1}, wait="complete"
+        )
+        await episode.submit(huge, index=False)
+        await episode.submit(b"\xff\x00")
+        message = json.dumps({"role": "user", "content": "two\nlines"})
+        await episode.submit(message, media_type=MESSAGE_MEDIA_TYPE)
+        for number in range(4, 27):
+            await episode.submit(f"step {number}")
+        await episode.add_context(f"born {MARKUP}", type="retrieval")
+        await episode.finish()
+        seal = await episode.wait_sealed()
+
+    policy = (await page.goto("/")).headers["content-security-policy"]
+    assert {"default-src 'none'", "frame-ancestors 'none'"} <= set(policy.split("; "))
+    refusal = await page.request.get("/console/__init__.py")
+    assert refusal.status == 404
+    reader = await service.token(scopes=["read"])
+    await page.get_by_label("Token").fill("il_wrong")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("alert")).to_contain_text("unknown or revoked")
+    await page.keyboard.type(f" {reader} \n")  # The field has the focus again.
+    await expect(page.get_by_label("Pages").get_by_role("link")).to_have_text(
+        ["Episodes", "Search"]
+    )
+    await expect(page.get_by_role("row").last).to_contain_text(f"{MARKUP}\\u202e")
+    await fits_a_phone(page)
+
+    await page.goto("/console/#/search")
+    await page.get_by_label("Query").fill("walrus")
+    await page.keyboard.press("Enter")
+    tamed = f"walrus {MARKUP} \\u202eup\\u001b[31m\\u{{e0041}}"
+    await expect(page.locator("pre")).to_have_text(tamed)
+    assert "walrus" not in page.url
+    await page.get_by_role("link", name="Segment 0").click()
+    segments = page.get_by_role("article")
+    await expect(segments).to_have_count(25)
+    await expect(segments.nth(0).locator("pre")).to_have_text(tamed)
+    assert await segments.nth(1).locator("pre").text_content() == huge[:600]
+    await button(page, "Show more").click()
+    assert await segments.nth(1).locator("pre").text_content() == huge[:24_000]
+    await expect(segments.nth(2)).to_contain_text("2 bytes that are not text")
+    assert await segments.nth(3).locator("pre").text_content() == "two\nlines"
+    await expect(page.locator("main img, main script")).to_have_count(0)
+    await expect(page.locator("button", has_text="Erase")).to_have_count(0)
+    await segments.nth(1).locator("summary").click()
+    await fits_a_phone(page)
+    assert (await downloaded(page, button(page, "Download content"))).read_bytes() == huge.encode()
+
+    await expect(page.locator("aside")).to_contain_text(seal.episode_root_hash)
+    for name in ("Download proof", "Download inclusion proof"):
+        proof = await downloaded(page, button(page, name))
+        assert (await processes.run("verify", proof)).code == 0
+    await button(page, "Verify").click()
+    await expect(page.locator("aside")).to_contain_text("Verified.")
+    await page.get_by_role("link", name="Next page").click()
+    await expect(page.locator("pre")).to_have_text(["step 25", "step 26"])
+    await page.get_by_role("link", name="1 other node").click()
+    await expect(page.locator("pre")).to_have_text(f"born {MARKUP}")
+    await page.goto("/console/#/pipeline")
+    await expect(page.locator("main")).to_contain_text("needs the scope operate")
+    await tokens.revoke(service.stores.database, tokens.id_of(reader))
+    await page.get_by_role("link", name="Episodes").click()
+    await expect(page.get_by_role("alert")).to_contain_text("unknown or revoked")
+    assert await page.evaluate("sessionStorage.length + localStorage.length") == 0
+
+    await follow_link(page, service.env["INTENTLOG_TOKEN"])
+    await page.goto(f"/console/#/episodes/{episode.id}")
+    await segments.nth(0).locator("summary").click()
+    await button(page, "Erase…").click()
+    dialog = page.get_by_role("dialog")
+    await expect(dialog).to_contain_text("1 node would be erased")
+    await page.keyboard.type("GDPR-Art17\tr-1\n")
+    await button(dialog, "Close").click()
+    await expect(segments.nth(0)).to_contain_text("Erased.")
+    await expect(segments.nth(4)).to_contain_text("step 4")
+    await expect(page.get_by_role("status")).to_contain_text("1 of 28 nodes erased")
+
+    await service.tamper("UPDATE segments SET content_hash = sha256('') WHERE sequence_index = 5")
+    await button(page, "Verify").click()
+    await expect(page.locator("aside")).to_contain_text("Verification failed.")
+
+
+async def test_an_operator_sees_what_is_stuck_and_mends_it(world, page):
+    episode_id = await world.new_episode()
+    again, _ = [await world.dead_letter(episode_id, text) for text in (b"AGAIN", b"JUNK")]
+    await world.enqueue(*(intent(episode_id, "append") for _ in range(51)))
+    troubles, dialog = page.get_by_label("Troubles"), page.get_by_role("dialog")
+    status, phases = page.get_by_role("status"), page.get_by_label("Phases")
+
+    async def skip_to(locator, text):
+        """Run the page's clock on, rather than wait for its next refresh."""
+        for _ in range(300):
+            if re.search(text, " ".join(await locator.all_text_contents())):
+                return
+            await page.clock.run_for(500)
+            await page.wait_for_timeout(50)
+        raise AssertionError(f"{text!r} never came: {await page.locator('main').inner_text()}")
+
+    await page.clock.install()
+    async with (
+        Proxy(world.env["AWS_ENDPOINT_URL"]) as s3,
+        Proxy(world.env["INTENTLOG_POSTGRES_URL"]) as postgres,
+        world.serving(["api"], AWS_ENDPOINT_URL=s3.url, INTENTLOG_POSTGRES_URL=postgres.url),
+    ):
+        await follow_link(page, await world.token("elsewhere", ["operate"]))
+        await expect(troubles).to_contain_text("intentlog intents --dead")
+        await phases.get_by_role("link", name="queued").click()
+        await expect(page.locator("tbody tr")).to_have_count(50)
+        await page.get_by_role("link", name="Next page").click()
+        await expect(page.locator("tbody tr")).to_have_count(1)
+
+        await page.get_by_role("link", name="dead letters").click()
+        await expect(page.locator("tbody tr")).to_have_count(2)
+        await fits_a_phone(page)
+        await button(page, "Discard…").first.click()
+        await expect(dialog).to_contain_text(str(again))
+        await page.keyboard.press("Enter")  # Cancel has the focus.
+        await expect(dialog).to_have_count(0)
+        await button(page, "Discard…").last.click()
+        await button(dialog, "Discard").click()
+        await button(dialog, "Close").click()
+        await expect(page.locator("tbody tr")).to_have_count(1)
+        await page.get_by_role("link", name=str(again)).click()
+        await expect(page.locator("main")).to_contain_text("Refused, failed")
+        await button(page, "Resubmit…").click()
+        await button(dialog, "Resubmit").click()
+        await dialog.get_by_role("link").click()
+        stores = ["Postgres", "S3", "Postgres", "Redis"]
+        await expect(page.locator(".timeline .store")).to_have_text(stores)
+        assert await world.contents(episode_id) == [b"AGAIN"]
+
+        await page.get_by_role("link", name="Pipeline").click()
+        await button(page, "Sweep…").click()
+        await expect(dialog).to_contain_text(re.compile(r"Dry run: \d+ would be"))
+        assert b"JUNK" in await world.everything_in_s3()
+        await button(dialog, "Sweep").click()
+        await button(dialog, "Close").click()
+        assert b"JUNK" not in await world.everything_in_s3()
+
+        await phases.get_by_role("link").first.focus()
+        s3.mode = "fail"
+        await skip_to(troubles, r"queued stuck behind S3 since \d{4}-.*intentlog doctor")
+        await expect(status).to_have_text("S3 is down")
+        await expect(phases.get_by_role("link").first).to_be_focused()
+        await fits_a_phone(page)
+
+        s3.mode, postgres.mode = "pass", "fail"
+        await skip_to(troubles, "Postgres is out of reach")
+        await expect(status).to_have_text("The figures below are stale")
+        await expect(page.locator(".stale .figure").first).to_have_text("51")
+        await follow_link(page, world.env["INTENTLOG_TOKEN"])  # As one who has just been woken.
+        await expect(status).to_have_text("No figures can be read")
+        await expect(troubles).to_contain_text("Postgres is out of reach")
+        postgres.mode = "pass"
+        await skip_to(page.locator(".verdict"), "Live")
+
+        slow_down = {"status": 429, "headers": {"retry-after": "1"}, "json": {"detail": "Slower."}}
+        await page.route("**/status", lambda route: route.fulfill(**slow_down))
+        await skip_to(page.locator(".verdict"), "stale.*Slower")
+        await page.unroute_all()
+
+    await skip_to(troubles, "The service is out of reach.*intentlog status")
+    await expect(status).to_have_text("The figures below are stale")
