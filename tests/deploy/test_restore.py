@@ -1,10 +1,13 @@
-"""docs/backup.md, rehearsed: an older dump, with the bucket, Redis and index of today."""
+"""docs/backup.md, rehearsed: one store from a backup, and the others as they are today."""
 
 import re
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from uuid import uuid4
 
+import pytest
+
+from intentlog.protocol.errors import CorruptData
 from intentlog.protocol.verify import verify_proof
 from intentlog.stores.postgres import tokens
 from tests.support.world import World, intent
@@ -62,6 +65,7 @@ async def test_an_older_dump_with_todays_bucket_redis_and_index(
     assert f"request r-1 under law erased node {secret.node_id}" in said["undone erasure"]
     assert f"later copy, without node {secret.node_id} of episode" in said["missing object"]
     assert f"It held content of episode {forgotten}" in said["missing object"]
+    assert str(forgotten) not in said["undone erasure"]  # That one blanked its own frame.
     assert "is a copy of it [repaired]" in said["missing object"]
     assert all("[repaired]" in said[kind] for kind in ("wrong tip", "extra point"))
 
@@ -106,3 +110,24 @@ async def test_an_older_dump_with_todays_bucket_redis_and_index(
             await restored.stores.bucket.delete(key)
         await restored.converge()
         assert await restored.find("apples") == ["apples"]
+
+
+async def test_an_older_bucket_with_todays_database(world):
+    episode_id = await world.new_episode()
+    _, secret = await world.write(*((intent(episode_id, "append"), c) for c in (b"ok", b"SECRET")))
+    backup = await objects(world)
+    await world.write(erase(episode_id, secret.node_id))
+    newer = await world.new_episode(b"later")
+    await world.converge()
+    await world.sql("UPDATE intentlog.objects SET delete_at = NULL")  # Hours pass.
+
+    for key in await world.keys():
+        await world.stores.bucket.delete(key)
+    for key, pack in backup.items():
+        await world.stores.bucket.put(key, pack)
+    assert {"missing_object+", "missing_object"} <= set(await world.check(repair=True))
+    await world.sweep(full=True)
+    assert await world.contents(episode_id) == [b"ok", None]
+    assert b"SECRET" not in await world.everything_in_s3()
+    with pytest.raises(CorruptData):
+        await world.contents(newer)

@@ -19,7 +19,7 @@ spec:
     - host: {{ $host | quote }}
       http:
         paths:
-          {{- range $path, $service := dict "/v1" "api" "/v1/operations" "console" "/console" "console" }}
+          {{- range $path, $service := dict "/v1" "api" "/openapi.json" "api" "/console" "console" "/v1/token" "console" "/v1/operations" "console" }}
           - path: {{ $path }}
             pathType: Prefix
             backend:
