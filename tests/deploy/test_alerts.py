@@ -1,9 +1,12 @@
 """Each rule under promtool: a healthy deployment, and one thing that goes wrong at 60 s."""
 
 import re
+from datetime import UTC, datetime
 
 import yaml
 
+from intentlog.protocol.views import Backlog
+from intentlog.recovery.diagnosis import _WAITS, diagnose
 from tests.deploy.tools import ALERTS, ROOT, run, tool
 
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
@@ -184,5 +187,8 @@ def test_each_alert_links_to_its_own_runbook_entry():
     assert sorted(headings) == sorted(RULES)
     for name, rule in RULES.items():
         assert rule["annotations"]["runbook_url"] == f"docs/runbook.md#{name.lower()}"
-    source = "".join(path.read_text() for path in (ROOT / "intentlog").rglob("*.py"))
-    assert set(re.findall(r'"(Intentlog(?!Error)[A-Z]\w+)"', source)) <= set(RULES)
+    # `status` and the console link there too.
+    late = dict.fromkeys(_WAITS, Backlog(1, 1000))
+    troubles = diagnose(late, [], 0, datetime.now(UTC)) + diagnose({}, ["s3"], 1, datetime.now(UTC))
+    linked = {trouble.runbook for trouble in troubles}
+    assert len(linked) >= 8 and linked <= {name.lower() for name in RULES}
