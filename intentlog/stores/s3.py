@@ -4,6 +4,7 @@ Nothing here is conditional. Servers disagree about conditional PUT, so Postgres
 """
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 import aioboto3
 import aiohttp
 from aiobotocore.config import AioConfig
+from aiobotocore.httpsession import AIOHTTPSession
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.handlers import add_expect_header
 
@@ -44,6 +46,7 @@ class Bucket:
     ) -> AsyncIterator[Self]:
         config = AioConfig(
             retries={"total_max_attempts": 1},  # Our callers retry, and know when that is safe.
+            http_session_cls=_VerifyingSession,
             max_pool_connections=_CONNECTIONS,
             user_agent="intentlog",  # The default is built twice for each request.
             # Some compatible servers refuse botocore's CRC32. Frames have checksums of their own.
@@ -158,6 +161,18 @@ class Bucket:
                     "Committed writes are safe. "
                     "Check the bucket, INTENTLOG_S3_URL and the AWS_* settings."
                 ) from error
+
+
+class _VerifyingSession(AIOHTTPSession):  # type: ignore[misc]
+    """aiobotocore 2.25 accepts a certificate for any host, and through a proxy, any at all."""
+
+    def _get_ssl_context(self) -> ssl.SSLContext:
+        context: ssl.SSLContext = super()._get_ssl_context()
+        context.check_hostname = True
+        return context
+
+    def _setup_proxy_ssl_context(self, proxy_url: str) -> ssl.SSLContext:
+        return super()._setup_proxy_ssl_context(proxy_url) or self._get_ssl_context()
 
 
 @cache

@@ -4,6 +4,7 @@ No state outlives a transaction, so that a pooler in transaction mode can sit in
 """
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any, Self
@@ -93,6 +94,8 @@ class Database:
     async def _acquire(self) -> Connection:
         try:
             return await self._pool.acquire()
+        except ssl.SSLError:
+            raise  # A refused certificate is a ValueError too.
         except ValueError:
             raise BadSetup("INTENTLOG_POSTGRES_URL is not a valid Postgres URL.") from None
         except (asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError) as error:
