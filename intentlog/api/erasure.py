@@ -37,6 +37,7 @@ router = APIRouter(prefix="/v1/erasure")
 async def get_report(
     caller: ErasureWatcher, episode_id: UUID | None = None, node_id: UUID | None = None
 ) -> Response:
+    """With neither id, in the whole workspace. A `node_id` needs its `episode_id`."""
     database = caller.stores.database
     if episode_id:
         await caller.episode(episode_id)

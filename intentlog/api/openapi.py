@@ -22,6 +22,7 @@ from fastapi.routing import RouteContext, iter_route_contexts
 
 from intentlog.api.problems import MEDIA_TYPE, ProblemDetails, status_of
 from intentlog.protocol import errors
+from intentlog.protocol.limits import REQUEST_ENTRIES_MAX
 from intentlog.protocol.operations import AnyOperation
 from intentlog.protocol.wire import Intent, Upload
 
@@ -29,10 +30,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 Json = dict[str, Any]
 
 _REF = "#/components/schemas/{name}"
+_BASE64 = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 _ABOUT = (
     "A token reaches only its own workspace, unless a route needs the scope `operate`. "
     "Each entry of a route's `security` is one scope that is enough. A page's `next` is the "
-    "`cursor` of the page after it. An error's `code` is stable, and its text is not."
+    "`cursor` of the page after it. An error's `code` is stable, and its text is not. "
+    "Write an integer with no fraction or exponent."
 )
 _EVERY_ROUTE = (errors.Unauthorized, errors.RateLimited, errors.Internal, errors.Unavailable)
 _HEADERS = {
@@ -151,7 +154,10 @@ def _tidy(parameter: Json) -> None:
 
 def _as_callers_see_them(components: Json) -> None:
     """Say what the types cannot: what a raw field holds, and which operations callers may send."""
-    components["HttpEntry"]["properties"]["intent"] = {"$ref": _REF.format(name="Intent")}
+    entry = components["HttpEntry"]["properties"]
+    entry["intent"] = {"$ref": _REF.format(name="Intent")}
+    entry["content"]["pattern"] = _BASE64  # A validator need not check `contentEncoding`.
+    components["WriteRequest"]["properties"]["entries"]["maxItems"] = REQUEST_ENTRIES_MAX
     public = {
         kind.__struct_config__.tag: _REF.format(name=kind.__name__)
         for kind in get_args(AnyOperation)
@@ -161,10 +167,13 @@ def _as_callers_see_them(components: Json) -> None:
         "oneOf": [{"$ref": ref} for ref in public.values()],
         "discriminator": {"propertyName": "kind", "mapping": public},
     }
-    components["Intent"]["oneOf"] = [
-        {"required": [name], "properties": {name: {"type": "string", "minLength": 1}}}
-        for name in ("id", "key")
+    given = [
+        {"required": [name], "properties": {name: {"type": "string"}}} for name in ("id", "key")
     ]
+    components["Intent"]["oneOf"] = given
+    components["Upload"]["not"] = {"allOf": given}
+    for name in ("Intent", "Upload"):
+        components[name]["properties"]["key"]["anyOf"][0]["minLength"] = 1
 
 
 def _reached(start: object, components: Json) -> Json:

@@ -1,29 +1,28 @@
 """The HTTP API, as a caller with no Python client sees it."""
 
+import asyncio
 import base64
 from uuid import uuid4
 
 import httpx
 import msgspec
 import pytest
+from structlog.testing import capture_logs
 
-from intentlog.api.app import make_app
-from intentlog.protocol.limits import CONTENT_BYTES_MAX, REQUEST_BYTES_MAX
-from intentlog.stores.postgres import tokens
-from tests.support.world import eventually, intent
-
-ROUTES = [
-    (method.upper(), path)
-    for path, methods in make_app(None).openapi()["paths"].items()
-    for method in methods
-]
+from intentlog.protocol.limits import (
+    CONTENT_BYTES_MAX,
+    INTENT_BYTES_MAX,
+    REQUEST_BYTES_MAX,
+    UPLOAD_HEADER_BYTES_MAX,
+)
+from intentlog.stores.postgres import reads, segments
+from tests.support.api import furnish, http_to, problem_of
+from tests.support.world import intent
 
 
 @pytest.fixture
 async def http(service):
-    headers = {"authorization": f"Bearer {service.env['INTENTLOG_TOKEN']}"}
-    url = service.env["INTENTLOG_URL"]
-    async with httpx.AsyncClient(base_url=url, headers=headers, timeout=30) as http:
+    async with http_to(service.env) as http:
         yield http
 
 
@@ -31,44 +30,6 @@ async def post(http, *entries, **options):
     body = msgspec.json.encode({"entries": entries})
     answers = (await http.post("/v1/intents", content=body, **options)).json()["answers"]
     return [answer.get("receipt") or answer["problem"]["code"] for answer in answers]
-
-
-async def test_every_route_needs_a_live_token_with_its_scope(service, http):
-    revoked = await service.token(scopes=tokens.SCOPES)
-    await tokens.revoke(service.stores.database, tokens.id_of(revoked))
-    statuses = {"": 401, "Bearer x": 401, f"Bearer {revoked}": 401}
-    operator, tenant = [await service.token(scopes=s) for s in (["operate"], tokens.SCOPES[:-1])]
-    assert len(ROUTES) >= 7
-    for method, route in ROUTES:
-        path = route.format(episode_id=uuid4(), intent_id=uuid4(), node_id=uuid4())
-        wrong_scope = {f"Bearer {operator if route.startswith('/v1/') else tenant}": 403}
-        for header, status in (statuses | wrong_scope).items():
-            response = await http.request(method, path, headers={"authorization": header})
-            assert (route, response.status_code) == (route, status)
-            assert response.headers["content-type"] == "application/problem+json"
-
-
-async def test_another_workspace_sees_and_changes_nothing(service, http):
-    episode_id = uuid4()
-    opening = {"intent": intent(episode_id, "open", agent="a")}
-    _, receipt = await post(
-        http, opening, {"intent": intent(episode_id, "append"), "content": b"hi"}
-    )
-    await post(http, {"intent": intent(episode_id, "finish")})
-    await eventually(lambda: service.value("SELECT count(*) FROM intentlog.seals"))
-    paths = [route for method, route in ROUTES if "{episode_id}" in route and method == "GET"]
-    paths = [path.format(**receipt) for path in paths] + [f"/v1/erasure?episode_id={episode_id}"]
-    ours = [(await http.get(path)).json() for path in paths]
-    assert {body.get("code") for body in ours} == {None, "not_found"}  # A segment is no attachment.
-
-    http.headers["authorization"] = f"Bearer {await service.token('other')}"
-    codes = {path: (await http.get(path)).json()["code"] for path in paths}
-    assert [code for path, code in codes.items() if "/intents/" in path] == ["not_found"]
-    assert {code for path, code in codes.items() if "/intents/" not in path} == {"unknown_episode"}
-    assert (await http.get("/v1/episodes")).json()["items"] == []
-    assert (await http.post("/v1/search", json={"query": "hi"})).json()["items"] == []
-    attempts = [{"intent": intent(episode_id, kind)} for kind in ("append", "finish")]
-    assert await post(http, *attempts) == ["unknown_episode"] * 2
 
 
 async def test_a_bad_entry_fails_alone(http):
@@ -88,14 +49,74 @@ async def test_a_bad_entry_fails_alone(http):
 
 
 async def test_bad_requests_get_problems(http):
+    async def unannounced():
+        yield bytes(INTENT_BYTES_MAX + 1)
+
+    wordy = {"intentlog-upload": "{%s}" % (" " * UPLOAD_HEADER_BYTES_MAX)}
     for status, code, request in (
         (400, "invalid_request", http.post("/v1/intents", content=b"{nope")),
         (400, "invalid_request", http.post("/v1/search", json={"query": "x", "limit": 101})),
         (400, "invalid_request", http.get("/v1/episodes/7")),
         (400, "invalid_request", http.get("/v1/episodes?limit=0")),
         (404, "not_found", http.get("/v2/episodes")),
+        (405, "invalid_request", http.delete("/v1/episodes")),
         (413, "too_large", http.post("/v1/intents", json={"entries": [{"intent": 0}] * 1025})),
         (413, "too_large", http.post("/v1/intents", content=bytes(REQUEST_BYTES_MAX + 1))),
+        (413, "too_large", http.post("/v1/search", content=unannounced())),
+        (413, "too_large", http.post("/v1/erasure/workspace", content=unannounced())),
+        (413, "too_large", http.post(f"/v1/episodes/{uuid4()}/attachments", headers=wordy)),
     ):
-        response = await request
-        assert (response.status_code, response.json()["code"]) == (status, code)
+        assert problem_of(await request) == (status, code)
+
+
+async def test_a_fault_is_a_problem_and_its_text_reaches_neither_reply_nor_log(
+    http, monkeypatch, caplog
+):
+    async def broken(*_, **__):
+        raise ValueError("private words")
+
+    monkeypatch.setattr(reads, "episodes", broken)
+    with capture_logs() as logged:
+        response = await http.get("/v1/episodes")
+    assert problem_of(response) == (500, "internal")
+    [line] = [line for line in logged if line["event"] == "request_failed"]
+    assert (line["instance"], line["error"]) == (response.json()["instance"], "ValueError")
+    assert line["stack"][-1].endswith(" broken")
+    assert "private" not in f"{response.text} {logged} {caplog.text}"
+
+
+async def test_a_reply_that_fails_midway_is_cut_off(service, http, monkeypatch):
+    async def broken(*_):
+        raise ValueError("private words")
+        yield
+
+    episode_id = (await furnish(service))["episode_id"]
+    monkeypatch.setattr(segments, "spine", broken)
+    with capture_logs() as logged, pytest.raises(httpx.RemoteProtocolError):
+        await http.get(f"/v1/episodes/{episode_id}/proof")
+    assert "request_failed" in str(logged) and "private" not in str(logged)
+
+
+async def test_a_body_that_stalls_or_trickles_meets_a_deadline(world):
+    episode_id = await world.new_episode()
+    address = httpx.URL(world.env["INTENTLOG_URL"])
+
+    async def answer_to(path, drip):
+        reader, writer = await asyncio.open_connection(address.host, address.port)
+        writer.write(
+            f"POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: 60000\r\n"
+            f"authorization: Bearer {world.env['INTENTLOG_TOKEN']}\r\n\r\n".encode()
+        )
+        reply = asyncio.ensure_future(reader.readuntil(b"}"))
+        async with asyncio.timeout(30):
+            while not (await asyncio.wait([reply], timeout=0.02))[0]:
+                writer.write(drip)
+        writer.close()
+        return reply.result()
+
+    async with world.serving(["api"], INTENTLOG_BODY_TIMEOUT_SECONDS="0.2"):
+        paths = ("/v1/intents", "/v1/search", f"/v1/episodes/{episode_id}/attachments")
+        asked = (answer_to(path, drip) for path in paths for drip in (b"", b" "))
+        for reply in await asyncio.gather(*asked):
+            assert reply.startswith(b"HTTP/1.1 408") and b'"code":"too_slow"' in reply
+    assert await world.value("SELECT count(*) FROM intentlog.nodes") == 0

@@ -1,0 +1,71 @@
+"""Call the HTTP API with no client of ours in between."""
+
+from http import HTTPStatus
+from types import SimpleNamespace
+
+import httpx
+from fastapi.routing import iter_route_contexts
+
+from intentlog.api.app import make_app
+from intentlog.api.openapi import document
+
+
+def idle_app():
+    """The application with nothing behind it, for its routes alone."""
+    return make_app(None, SimpleNamespace(rate_limit=0))
+
+
+def routes():
+    found = iter_route_contexts(idle_app().routes)
+    return [(method, route.path) for route in found for method in route.methods]
+
+
+def operations():
+    paths = document(idle_app())["paths"]
+    return {(method.upper(), path): paths[path][method] for path in paths for method in paths[path]}
+
+
+def bearer(token):
+    return {"authorization": f"Bearer {token}"}
+
+
+def http_to(env):
+    headers = bearer(env["INTENTLOG_TOKEN"])
+    return httpx.AsyncClient(
+        base_url=env["INTENTLOG_URL"], headers=headers, timeout=30, verify=False
+    )
+
+
+def problem_of(response):
+    """Return an error's status and code, having checked that it is all that RFC 9457 asks."""
+    status, body = response.status_code, response.json()
+    assert response.headers["content-type"] == "application/problem+json", response.request
+    assert (body["type"], body["title"]) == ("about:blank", HTTPStatus(status).phrase)
+    assert body["status"] == status and body["detail"] == body["message"] != ""
+    return status, body["code"]
+
+
+async def furnish(service):
+    """Seal an episode with several of all that can be listed. Return the ids that routes take."""
+    async with service.client() as log:
+        episode = await log.open_episode(agent="a", title="private")
+        handles = [await episode.submit(f"private words {n}") for n in range(3)]
+        segment = await handles[-1]
+        attachment = await episode.attach(b"private file")
+        entry = await episode.add_context("private context", type="external")
+        await episode.finish()
+        await episode.wait_sealed()
+        await log.wait_complete(segment)
+    return {
+        "episode_id": episode.id,
+        "intent_id": segment.intent_id,
+        "node_id": segment.node_id,
+        "attachment_id": attachment.node_id,
+        "entry_id": entry.node_id,
+    }
+
+
+def path_to(route, ids):
+    if "/attachments/" in route or "/nodes/" in route:
+        ids = ids | {"node_id": ids["attachment_id"]}
+    return route.format(**ids)
