@@ -20,8 +20,8 @@ def button(within, name):
 
 async def follow_link(page, token):
     await page.goto(f"/console/#token={token}")
+    await expect(page).to_have_url("/console/#/")
     await expect(button(page, "Sign out")).to_be_visible()
-    assert token not in await page.evaluate("location.href")
 
 
 async def fits_a_phone(page):
@@ -98,7 +98,7 @@ async def test_the_record_stays_text_and_a_token_gets_only_its_scopes(service, p
     await page.get_by_role("link", name="Next page").click()
     await expect(page.locator("pre")).to_have_text(["step 25", "step 26"])
     await page.get_by_role("link", name="1 other node").click()
-    await expect(page.locator("pre")).to_have_text(f"born {MARKUP}")
+    await expect(page.locator("pre")).to_have_text([f"born {MARKUP}"])
     await page.goto("/console/#/pipeline")
     await expect(page.locator("main")).to_contain_text("needs the scope operate")
     await tokens.revoke(service.stores.database, tokens.id_of(reader))
@@ -107,12 +107,15 @@ async def test_the_record_stays_text_and_a_token_gets_only_its_scopes(service, p
     assert await page.evaluate("sessionStorage.length + localStorage.length") == 0
 
     await follow_link(page, service.env["INTENTLOG_TOKEN"])
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Pipeline")
     await page.goto(f"/console/#/episodes/{episode.id}")
     await segments.nth(0).locator("summary").click()
     await button(page, "Erase…").click()
     dialog = page.get_by_role("dialog")
     await expect(dialog).to_contain_text("1 node would be erased")
-    await page.keyboard.type("GDPR-Art17\tr-1\n")
+    await page.keyboard.type("GDPR-Art17")
+    await page.keyboard.press("Tab")
+    await page.keyboard.type("r-1\n")
     await button(dialog, "Close").click()
     await expect(segments.nth(0)).to_contain_text("Erased.")
     await expect(segments.nth(4)).to_contain_text("step 4")
@@ -132,12 +135,8 @@ async def test_an_operator_sees_what_is_stuck_and_mends_it(world, page):
 
     async def skip_to(locator, text):
         """Run the page's clock on, rather than wait for its next refresh."""
-        for _ in range(300):
-            if re.search(text, " ".join(await locator.all_text_contents())):
-                return
-            await page.clock.run_for(500)
-            await page.wait_for_timeout(50)
-        raise AssertionError(f"{text!r} never came: {await page.locator('main').inner_text()}")
+        await page.clock.run_for(2000)
+        await expect(locator).to_contain_text(re.compile(text))
 
     await page.clock.install()
     async with (
@@ -178,6 +177,7 @@ async def test_an_operator_sees_what_is_stuck_and_mends_it(world, page):
         assert b"JUNK" in await world.everything_in_s3()
         await button(dialog, "Sweep").click()
         await button(dialog, "Close").click()
+        await expect(dialog).to_have_count(0)
         assert b"JUNK" not in await world.everything_in_s3()
 
         await phases.get_by_role("link").first.focus()

@@ -31,12 +31,12 @@ async function show(event) {
   showing.abort();
   const { signal } = (showing = new AbortController());
   for (const dialog of document.querySelectorAll("dialog")) dialog.remove();
-  main.ariaBusy = "true";
+  main.inert = true; // The last page stays in sight until the next is ready, but not in use.
   document.title = "intentlog";
   const page = await (session.token ? signedIn(signal).catch(failed) : signIn(event?.type));
   if (signal.aborted) return;
   fill(main, page);
-  main.ariaBusy = null;
+  main.inert = false;
   if (event?.type === "hashchange") scrollTo(0, 0);
   (main.querySelector("[autofocus]") ?? (event && main))?.focus({ preventScroll: true });
   main.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
