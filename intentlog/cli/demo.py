@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from intentlog.cli import transcripts
 from intentlog.cli.dev import local_settings, settings_from
+from intentlog.cli.importing import Report
 from intentlog.cli.output import counted, one_line, out, say, width
 from intentlog.cli.proofs import print_verification
 from intentlog.cli.record import print_hit
 from intentlog.cli.setup import listen_address
-from intentlog.cli.transcripts import Message
 from intentlog.client import Client, Episode
 from intentlog.client.session import polls
 from intentlog.local import LocalStack
@@ -29,6 +28,10 @@ from intentlog.service import running
 from intentlog.stores.bundle import Stores
 from intentlog.stores.embedders import load_embedder
 from intentlog.stores.postgres import batches
+from intentlog.transcripts.conversation import Conversation, Message
+from intentlog.transcripts.reader import read
+from intentlog.transcripts.recording import open_for, submit_message
+from intentlog.transcripts.sources import Sources
 
 T = TypeVar("T")
 
@@ -41,8 +44,14 @@ _PAD = "   "
 
 async def run_demo(file: Path | None, query: str | None) -> None:
     configure_logs("warning")
-    conversation, *others = transcripts.read_conversations(file or _TRANSCRIPT)
-    *earlier, last = conversation.messages
+    found, report = read(Sources([file or _TRANSCRIPT])), Report()
+    conversation, others = report.first_conversation(found), 0
+    for item in found:
+        if isinstance(item, Conversation):
+            others += 1
+        elif item.finding:
+            report.tell(item)
+    *earlier, last = messages = list(conversation)
 
     _heading("1. Start the stores")
     async with LocalStack.throwaway() as stack:
@@ -62,8 +71,8 @@ async def run_demo(file: Path | None, query: str | None) -> None:
             with _worker(env, stack.folder) as worker:
                 _heading(f"2. Record {file.name if file else 'a model-written conversation'}")
                 if others:
-                    _line("", f"(the first of its {len(others) + 1} conversations)")
-                episode = await transcripts.open_for(client, conversation)
+                    _line("", f"(the first of its {others + 1:,} conversations)")
+                episode = await open_for(client, conversation)
                 receipts = await _record(client, stores, episode, earlier)
 
                 _heading("3. Kill the worker between S3 and Postgres")
@@ -72,11 +81,11 @@ async def run_demo(file: Path | None, query: str | None) -> None:
                 )
 
             with _worker(env, stack.folder):
-                await _show_once(stores, episode, len(conversation.messages))
+                await _show_once(stores, episode, len(messages))
                 for receipt in {receipt.batch_id: receipt for receipt in receipts}.values():
                     await client.wait_complete(receipt)
 
-                query = query or (_query_from(conversation.messages) if file else _QUERY)
+                query = query or (_query_from(messages) if file else _QUERY)
                 _heading(f'5. Search for "{query}"')
                 for hit in await client.search(query, limit=2):
                     print_hit(hit, _PAD)
@@ -110,7 +119,7 @@ def _worker(env: Mapping[str, str], folder: Path) -> Iterator["subprocess.Popen[
 async def _record(
     client: Client, stores: Stores, episode: Episode, messages: list[Message]
 ) -> list[Receipt]:
-    submitted = [await transcripts.submit_message(episode, *m) for m in enumerate(messages)]
+    submitted = [await submit_message(episode, *m) for m in enumerate(messages)]
     receipts = [await pending for pending in submitted]
     for receipt, message in list(zip(receipts, messages, strict=True))[:_MESSAGES_SHOWN]:
         _line(f"#{receipt.sequence_index} {one_line(message.role, 9)}", _text(message))
@@ -156,7 +165,7 @@ async def _crash_and_recover(
     # Holding the episode's row lock stops the worker just where it is to die.
     async with stores.database.transaction(timeout_seconds=60) as tx:
         await tx.execute("SELECT FROM intentlog.episodes WHERE id = $1 FOR UPDATE", episode.id)
-        pending = await transcripts.submit_message(episode, position, last)
+        pending = await submit_message(episode, position, last)
         _line("queued", f"#{position} {_text(last)}")
         _line("stored", f"{stores.bucket.url}/{await _until(stored_key)}")
         worker.kill()

@@ -1,67 +1,30 @@
-"""Read users' JSON files, however an editor or a shell has saved them."""
+"""Read the JSON values of a proof's or a bundle's file."""
 
-import json
-import re
-import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from intentlog.protocol.errors import InvalidRequest, TooLarge
+from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.limits import MIB
+from intentlog.transcripts.sources import Unreadable, name_of, opened, read_fully
+from intentlog.transcripts.stream import Broken, JsonStream, Unfit
 
-FILE_BYTES_MAX = 512 * MIB
-
-_BLANK = re.compile("[ \t\r\n\ufeff]*")  # Joined files leave byte-order marks in the middle.
-
-
-def json_values(path: Path) -> Iterator[tuple[int, object]]:
-    """Yield each JSON value in a file, after the line on which it starts. `-` is standard input."""
-    text = _read_text(path)
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    end, line, counted_to = 0, 1, 0
-    while (start := _skip_blank(text, end)) < len(text):
-        line, counted_to = line + text.count("\n", counted_to, start), start
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InvalidRequest(
-                f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})."
-            ) from None
-        except RecursionError:
-            raise InvalidRequest(f"{path}, line {line}: the JSON is nested too deeply.") from None
-        except ValueError as error:
-            raise InvalidRequest(f"{path}, in the value from line {line}: {error}.") from None
-        yield line, value
+FILE_BYTES_MAX = 512 * MIB  # Of a proof, which is held whole.
 
 
-def _skip_blank(text: str, position: int) -> int:
-    blank = _BLANK.match(text, position)
-    return blank.end() if blank else position
-
-
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    members: dict[str, object] = {}
-    for name, value in pairs:
-        if name in members:
-            raise ValueError(f"an object has the key {name!r:.60} twice")
-        members[name] = value
-    return members
-
-
-def _read_text(path: Path) -> str:
+def json_values(path: Path, later_chars_max: int = FILE_BYTES_MAX) -> Iterator[tuple[int, object]]:
+    """Yield each value, after the line on which it starts. `-` is standard input."""
+    name, line, chars_max = name_of(path), 1, FILE_BYTES_MAX
     try:
-        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-            data = file.read(FILE_BYTES_MAX + 1)
-    except OSError as error:
-        raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > FILE_BYTES_MAX:
-        raise TooLarge(f"{path} is over the limit of {FILE_BYTES_MAX // MIB} MiB. Split it.")
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidRequest(
-            f"{path}, line {line}: not valid {encoding.removesuffix('-sig').upper()}. "
-            "Save the file as UTF-8."
-        ) from None
+        with opened(path) as file:
+            stream = JsonStream(partial(read_fully, file))
+            while stream.peek():
+                line = stream.line
+                yield line, stream.value(chars_max)
+                chars_max = later_chars_max
+    except Broken as error:
+        raise InvalidRequest(f"{name}, {error}.") from None
+    except Unfit as error:
+        raise InvalidRequest(f"{name}, in the value from line {line}: {error}.") from None
+    except Unreadable as error:
+        raise InvalidRequest(f"{name}: {error}.") from None

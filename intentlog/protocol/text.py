@@ -4,12 +4,14 @@ The index stores only a passage's number, so a change to the cutting needs a rei
 """
 
 import json
-from collections.abc import Iterator
 
 from intentlog.protocol.limits import INDEXED_CHARS_MAX
+from intentlog.protocol.words import words
 
 # One chat message, kept whole as a JSON object.
 MESSAGE_MEDIA_TYPE = "application/vnd.intentlog.message+json"
+
+_BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
 
 PASSAGE_CHARS_MAX = 800
 _OVERLAP_CHARS = 100  # So that a phrase across a cut is whole in one of the two passages.
@@ -21,28 +23,23 @@ def readable(content: bytes, media_type: str | None) -> str | None:
         text = content.decode()
     except UnicodeDecodeError:
         return None
+    if _is_binary(content, media_type):
+        return None
     if media_type != MESSAGE_MEDIA_TYPE:
         return text
     try:
-        said = "\n".join(_said(json.loads(text)))
+        said = words(json.loads(text))
     except (ValueError, RecursionError):
         return text
     return said.encode(errors="replace").decode()  # JSON can spell a lone surrogate.
 
 
-def _said(part: object) -> Iterator[str]:
-    """Yield a message's words and tool calls, without its ids and bookkeeping."""
-    match part:
-        case str() if part:
-            yield part
-        case list():
-            for item in part:
-                yield from _said(item)
-        case {"name": str(name), "arguments": arguments}:
-            yield f"{name}({arguments})"
-        case dict():
-            for name in ("content", "text", "refusal", "tool_calls", "function", "function_call"):
-                yield from _said(part.get(name))
+def _is_binary(content: bytes, media_type: str | None) -> bool:
+    """Some binary content happens to be valid UTF-8. A stray NUL does not make text binary."""
+    kind = (media_type or "").lower()
+    if kind.startswith(_BINARY_TYPES) and not kind.endswith("+xml"):
+        return True
+    return content.count(0) > max(2, len(content) // 10)
 
 
 def passages(content: bytes, media_type: str | None) -> list[str]:

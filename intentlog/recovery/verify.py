@@ -8,6 +8,7 @@ from intentlog.protocol import roots
 from intentlog.protocol.errors import CorruptData, Erased
 from intentlog.protocol.nodes import Attachment, Context, Erasure, Tombstone
 from intentlog.protocol.rows import NodeRow, SegmentRow
+from intentlog.protocol.verify import remarks
 from intentlog.protocol.views import Verification
 from intentlog.recovery.check.episodes import check_episode
 from intentlog.recovery.check.gate import Test
@@ -41,8 +42,7 @@ async def verify_episode(stores: Stores, episode_id: UUID) -> Verification:
     else:
         report.not_checked.append(f"a seal, since the episode is {head.episode.status}")
     report.not_checked.append(
-        "what no hash binds: the title, sources, metadata, and segments' media types and claimed "
-        "times. `intentlog check` compares most of those with S3"
+        f"{remarks.UNBOUND}. `intentlog check` compares most of those with S3"
     )
     report.ok = not faults
     return report
@@ -65,14 +65,9 @@ async def _reread(stores: Stores, episode_id: UUID, report: Verification) -> Asy
                 report.not_checked.append(f"the content after the first {_LINES_MAX} faults")
                 return
     if attested:
-        report.not_checked.append(f"attested context entries ({attested:,}): no copy was kept")
+        report.not_checked.append(remarks.attested(attested))
     if erasures:
-        count = len(erasures)
-        what = "the whole episode" if episode_id in erasures else f"{count:,} of its nodes"
-        report.erased.append(
-            f"{what}, as witnessed in the audit chain, with {tombstones:,} "
-            f"tombstone{'s' * (tombstones != 1)} so far"
-        )
+        report.erased.append(remarks.erased(episode_id, erasures, tombstones))
 
 
 async def _pages(

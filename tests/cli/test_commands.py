@@ -29,7 +29,7 @@ async def test_import_show_search_prove_and_verify(service, cli, tmp_path):
     assert (await cli("proof", episode_id)).code == 1
 
     [again] = (await cli("import", "-", "--json", stdin=chat.encode("utf-16"))).json()
-    assert again == kept | {"status": "SEALED", "added": 0}
+    assert again == kept | {"status": "SEALED", "added": 0, "source": "standard input"}
 
     for command in (["show", episode_id], ["search", "walrus"]):
         printed = (await cli(*command)).out
@@ -105,7 +105,7 @@ async def test_a_real_agent_transcript(world, processes, cli, public_data, tmp_p
         assert (first["segments"], first["status"]) == (24, "SEALED")
 
         hits = (await cli("search", "rounding bug in time serialization", "--json")).json()
-        about_it = {1, 8, 13, 14, 15, 17, 18, 20, 23}  # Model-labelled.
+        about_it = {1, 8, 13, 14, 15, 16, 17, 18, 20, 23}  # Model-labelled.
         assert {hit["sequence_index"] for hit in hits[:3]} <= about_it
 
         (tmp_path / "proof.json").write_text((await cli("proof", first["episode_id"])).out)

@@ -3,7 +3,7 @@
 import msgspec
 
 from intentlog.protocol.proof import INCLUSION_FORMAT
-from intentlog.protocol.verify import current, inclusion, retained
+from intentlog.protocol.verify import current, inclusion, remarks, retained
 from intentlog.protocol.verify.document import Document, Inclusion, Stored
 from intentlog.protocol.views import Verification
 
@@ -39,9 +39,8 @@ def _check(proof: Document, report: Verification) -> None:
     elif stored is None:
         raise ValueError("a full proof needs `stored`")
     else:
-        remarks = report.not_checked
         parts = (
-            retained.components(proof, stored, remarks)
+            retained.components(proof, stored, report.not_checked)
             if old
             else current.components(proof, stored)
         )
@@ -76,7 +75,7 @@ def _check_lists(proof: Document, stored: Stored, report: Verification) -> None:
             report.failures.append(f"{name} is {sealed}, but the proof lists {listed}")
     report.not_checked.append("content, of which a proof holds only the hashes")
     if attested := sum(e.verifiability_at_seal == "attested" for e in stored.context_entries):
-        report.not_checked.append(f"attested context entries ({attested:,}): no copy was kept")
+        report.not_checked.append(remarks.attested(attested))
     for what, present, bound_since in (
         ("the segments' identities", True, 2),
         ("the structural members", stored.structural_member_hashes, 2),

@@ -1,0 +1,166 @@
+"""Check a bundle in one pass: its audit chain, what each record added, and then the roots."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, TypeVar
+from uuid import UUID
+
+import msgspec
+
+from intentlog.protocol import roots
+from intentlog.protocol.bundle import (
+    FORMAT,
+    AuditLine,
+    ContentLine,
+    EndLine,
+    Header,
+    Line,
+    NodeLine,
+    SegmentLine,
+)
+from intentlog.protocol.errors import InvalidRequest, UnsupportedVersion
+from intentlog.protocol.generic.audit import AuditRecord, backdated, broken_link
+from intentlog.protocol.operations import Append, Close, Open, SealEpisode
+from intentlog.protocol.verify import remarks, verify_proof
+from intentlog.protocol.verify.document import Document, SealRecord
+from intentlog.protocol.verify.erasures import Mismatch
+from intentlog.protocol.verify.members import Members
+from intentlog.protocol.views import Verification
+
+L = TypeVar("L", bound=Line)
+
+
+def verify_bundle(values: Iterable[tuple[int, object]]) -> Verification:
+    """Check a bundle, given as its parsed lines and their numbers. A malformed one fails."""
+    report, lines = Verification(profile="bundle"), _Lines(iter(values))
+    try:
+        _check(lines, report)
+    except UnsupportedVersion:
+        raise
+    except InvalidRequest as unreadable:
+        report.failures.append(unreadable.message)
+        report.not_checked.append("whatever follows that")
+    except (ValueError, OverflowError, RecursionError) as error:
+        why = f"{error!s:.300}" if isinstance(error, Mismatch) else f"malformed: {error!s:.300}"
+        report.failures.append(f"line {lines.number}: {why}".encode(errors="replace").decode())
+        report.not_checked.append("whatever follows that")
+    report.ok = not report.failures
+    return report
+
+
+class _Lines:
+    """The lines of a bundle, with a look at the next one."""
+
+    def __init__(self, values: Iterator[tuple[int, object]]) -> None:
+        self._values = values
+        self._next: Line | None = None
+        self.number = 1
+
+    def header(self) -> object:
+        self.number, value = next(self._values, (1, None))
+        return value
+
+    def peek(self) -> Line | None:
+        if self._next is None:
+            with suppress(StopIteration):
+                self.number, value = next(self._values)
+                self._next = msgspec.convert(value, Line)
+        return self._next
+
+    def take(self, kind: type[L]) -> L:
+        line, self._next = self.peek(), None
+        if line is None:
+            raise Mismatch("the bundle is cut short here, before its `end` line")
+        if not isinstance(line, kind):
+            found, due = line.__struct_config__.tag, kind.__struct_config__.tag
+            raise Mismatch(f"this is a line of the kind `{found}`, where `{due}` is due")
+        return line
+
+    def content(self) -> Iterator[bytes]:
+        while isinstance(self.peek(), ContentLine):
+            yield self.take(ContentLine).data()
+        if self.peek() is None:
+            self.take(EndLine)
+
+
+def _check(lines: _Lines, report: Verification) -> None:
+    episode_id, seal = _check_header(lines.header(), report)
+    members, prior, seals = Members(episode_id, report), None, 0
+    while not (prior and isinstance(lines.peek(), EndLine)):
+        record = _next_record(lines.take(AuditLine), prior, episode_id)
+        delta = msgspec.convert(json.loads(record.forward_delta), dict[str, Any])
+        if record.delta_type == Append.ledger_name:
+            members.add_segment(lines.take(SegmentLine), record, delta, lines.content())
+        for digest in msgspec.convert(delta.get("node_hashes", []), list[str]):
+            members.add_node(lines.take(NodeLine), digest, lines.content())
+        members.note_bound(msgspec.convert(delta.get("entry_hashes", []), list[str]))
+        _check_against_seal(record, delta, seal)
+        prior, seals = record, seals + (record.delta_type == SealEpisode.ledger_name)
+
+    end, head = lines.take(EndLine), prior.record_hash.hex()
+    if (end.audit_records, end.audit_head) != (prior.delta_sequence, head):
+        raise Mismatch(f"the audit chain does not end at record {end.audit_records}, as this says")
+    if lines.peek():
+        raise Mismatch("the bundle goes on after its `end` line")
+    if seals != 1:
+        raise Mismatch(f"the audit chain records {seals} seals")
+    members.conclude(seal)
+    report.not_checked += [
+        "that the audit chain is the service's own. No root binds it, nor what only it records: "
+        "segments' agents, types and times, erasures, and nodes outside the seal. Compare its "
+        f"head with `intentlog show --audit`: record {prior.delta_sequence} is {head}",
+        remarks.UNBOUND,
+    ]
+
+
+def _check_header(value: object, report: Verification) -> tuple[UUID, SealRecord]:
+    fields = msgspec.convert(value, dict[str, Any])
+    if fields.get("format") != FORMAT:
+        raise UnsupportedVersion(
+            f"This bundle's format is {fields.get('format')!a:.60}, and this version of intentlog "
+            f"reads {FORMAT}. Nothing was checked. Upgrade intentlog."
+        )
+    header = msgspec.convert(fields, Header)
+    if unknown := sorted(fields.keys() - set(Header.__struct_fields__)):
+        report.not_checked.append(
+            f"header fields that this version does not know: {unknown!a:.200}"
+        )
+    proof, of_proof = msgspec.convert(header.proof, Document), verify_proof(header.proof)
+    if proof.seal.spine_algorithm_version != roots.SPINE_ALGORITHM_VERSION:
+        raise Mismatch(f"a bundle's seal has the version {roots.SPINE_ALGORITHM_VERSION}")
+    report.episode_root_hash = of_proof.episode_root_hash
+    report.recomputed += of_proof.recomputed
+    report.failures += [f"the proof: {failure}" for failure in of_proof.failures]
+    return UUID(proof.episode_id), proof.seal
+
+
+def _next_record(line: AuditLine, prior: AuditRecord | None, episode_id: UUID) -> AuditRecord:
+    before = bytes.fromhex(line.prior_audit_hash) if line.prior_audit_hash else None
+    hashes: dict[str, Any] = {
+        "prior_audit_hash": before,
+        "record_hash": bytes.fromhex(line.record_hash),
+    }
+    record = AuditRecord(**msgspec.structs.asdict(line) | hashes)
+    if why := broken_link(prior, record):
+        raise Mismatch(f"the audit chain is broken: {why}")
+    if backdated(prior, record):
+        raise Mismatch(f"audit record {record.delta_sequence} is dated before the last one (G-4)")
+    if record.chain_key != str(episode_id):
+        raise Mismatch("the audit chain is not that of the proof's episode")
+    return record
+
+
+def _check_against_seal(record: AuditRecord, delta: dict[str, Any], seal: SealRecord) -> None:
+    said: dict[str, str | datetime | None] = {}
+    if record.delta_type == Open.ledger_name and delta.get("capture_posture"):
+        said = {"capture_posture": delta["capture_posture"]}
+    elif record.delta_type == Close.ledger_name:
+        said = {"closed_at": record.wall_clock_time}
+    elif record.delta_type == SealEpisode.ledger_name:
+        said = {name: delta.get(name) for name in ("episode_root_hash", "spine_root")}
+        said["sealed_at"] = record.wall_clock_time
+    for name, value in said.items():
+        if value != getattr(seal, name):
+            raise Mismatch(f"the proof's {name} is not what the audit chain recorded")

@@ -1,0 +1,180 @@
+"""A bundle's segments and nodes, against their audit records, their content and the seal."""
+
+from collections.abc import Iterable
+from hashlib import sha3_256
+from typing import Any
+from uuid import UUID
+
+from intentlog.protocol import context, nodes, roots
+from intentlog.protocol.bundle import NodeLine, SegmentLine
+from intentlog.protocol.generic.audit import AuditRecord
+from intentlog.protocol.generic.merkle import append_leaf
+from intentlog.protocol.limits import CONTENT_BYTES_MAX
+from intentlog.protocol.operations.append import segment_delta
+from intentlog.protocol.operations.fields import json_text
+from intentlog.protocol.rows import NO_EPISODE, NodeRow, SegmentRow
+from intentlog.protocol.verify import remarks
+from intentlog.protocol.verify.document import SealRecord
+from intentlog.protocol.verify.erasures import Erasures, Mismatch
+from intentlog.protocol.views import Verification
+
+_FAILURES_MAX = 100
+
+
+class Members:
+    """Like the sealer, this holds the members of the sorted sets, and none of the leaves."""
+
+    def __init__(self, episode_id: UUID, report: Verification) -> None:
+        self._id = episode_id
+        self._report = report
+        self._erasures = Erasures(episode_id)
+        self._segment_count = self._node_count = self._leaf_count = self._unkept = 0
+        self._frontier, self._root = b"", b""
+        self._signals, self._excluded = set[bytes](), set[bytes]()
+        self._entries: list[context.ContextEntry] = []
+        self._entry_hashes: list[str] = []  # As the entries' own lines give them.
+        self._bound: list[str] = []  # As the audit chain gives them.
+
+    def add_segment(
+        self,
+        line: SegmentLine,
+        record: AuditRecord,
+        delta: dict[str, Any],
+        content: Iterable[bytes],
+    ) -> None:
+        row, name = self._segment_row(line), f"segment {self._segment_count} ({line.node_id})"
+        leaf = roots.segment_hash(self._id, self._segment_count, row.node_id, row.content_hash)
+        pre_root = self._root.hex() or None
+        if row.ephemeral:
+            self._excluded.add(row.content_hash)
+        else:
+            self._frontier, self._root = append_leaf(self._leaf_count, self._frontier, leaf)
+            self._leaf_count += 1
+        expected = segment_delta(row) | {
+            "pre_root": pre_root,
+            "post_root": self._root.hex() or None,
+        }
+        if (row.sequence_index, expected, row.agent, row.created_at, (str(row.node_id),)) != (
+            (
+                self._segment_count,
+                delta,
+                record.agent_id,
+                record.wall_clock_time,
+                record.affected_nodes,
+            )
+        ):
+            raise Mismatch(f"{name} is not what its audit record says")
+        self._segment_count += 1
+        self._erasures.note(line, name, leaf.hex())
+        self._check_content(row, name, content, held=not line.erased)
+
+    def add_node(self, line: NodeLine, recorded_hash: str, content: Iterable[bytes]) -> None:
+        row, name = self._node_row(line), f"{line.type} {line.node_id}"
+        fixed_hash = nodes.node_hash(row).hex()
+        if (row.position, fixed_hash) != (self._node_count, recorded_hash):
+            raise Mismatch(f"{name} is not what its audit record says")
+        self._node_count += 1
+        is_entry = row.type == nodes.Context.node_type
+        salted = is_entry and nodes.payload_of(row, nodes.Context).salted and not line.erased
+        if (line.binding is not None, line.salt is not None) != (is_entry, salted):
+            raise Mismatch(f"{name} has a binding or a salt too many, or too few")
+        if binding := line.binding:
+            before, fixed_hash = binding.provided_before_sequence_index, binding.entry_hash
+            if binding.verifiability_at_seal not in (None, "verifiable", "attested"):
+                raise Mismatch(f"{name} is neither verifiable nor attested")
+            self._entries.append(nodes.context_entry(row, before, binding.verifiability_at_seal))
+            self._entry_hashes.append(fixed_hash)
+        is_signal = row.type == nodes.Signal.node_type
+        if is_signal and nodes.payload_of(row, nodes.Signal).placement == "SPINE":
+            self._signals.add(row.content_hash or b"")
+        self._erasures.note(line, name, fixed_hash)
+        self._erasures.witness(row)
+        kept = nodes.has_frame(row) or row.type == nodes.Attachment.node_type
+        self._unkept += not (kept or row.content_hash is None)
+        self._check_content(row, name, content, line.salt, held=kept and not line.erased)
+
+    def note_bound(self, entry_hashes: list[str]) -> None:
+        self._bound += entry_hashes
+
+    def conclude(self, seal: SealRecord) -> None:
+        report, hashes = self._report, context.entry_hashes(self._entries)
+        self._erasures.conclude(report)
+        computed = [digest.hex() for digest in hashes]
+        if computed != self._entry_hashes or sorted(computed) != sorted(self._bound):
+            report.failures.append("a context entry does not have the hash that was fixed for it")
+        parts = roots.components(
+            self._root,
+            seal.capture_posture or "",
+            signals=self._signals,
+            excluded=self._excluded,
+            context_entries=hashes,
+        )
+        found: dict[str, object] = {name: part.hex() for name, part in parts._asdict().items()}
+        found |= {"leaf_count": self._leaf_count, "context_entry_count": len(hashes)}
+        for name, value in found.items():
+            if value != (sealed := getattr(seal, name)):
+                report.failures.append(f"{name} is sealed as {sealed} but comes to {value}")
+        if not report.failures:
+            checked = ["content", "the audit chain", "each node", *parts._fields]
+            report.recomputed = list(dict.fromkeys(checked + report.recomputed))
+        if self._unkept:
+            report.not_checked.append(remarks.attested(self._unkept))
+
+    def _check_content(
+        self,
+        row: SegmentRow | NodeRow,
+        name: str,
+        pieces: Iterable[bytes],
+        salt: bytes | None = None,
+        *,
+        held: bool,
+    ) -> None:
+        if not held:
+            if any(True for _ in pieces):
+                raise Mismatch(f"{name} comes with content, though it is erased or never had any")
+            return
+        if isinstance(row, NodeRow) and row.type == nodes.Attachment.node_type:
+            digest = sha3_256()
+            for piece in pieces:
+                digest.update(piece)
+            found = digest.digest()
+        else:
+            whole = bytearray()
+            for piece in pieces:
+                whole += piece
+                if len(whole) > CONTENT_BYTES_MAX:
+                    raise Mismatch(f"{name} has more content than the service takes")
+            found = nodes.content_hash(row, bytes(whole), salt)
+        if found != row.content_hash:
+            self._report.failures.append(f"the content of {name} is missing, or has another hash")
+            if len(self._report.failures) >= _FAILURES_MAX:
+                raise Mismatch(f"that makes {_FAILURES_MAX} failures")
+
+    # No hash binds where a node is stored, so the rules can take rows that are stored nowhere.
+
+    def _segment_row(self, line: SegmentLine) -> SegmentRow:
+        return SegmentRow(
+            **self._columns(line),
+            sequence_index=line.sequence_index,
+            content_hash=bytes.fromhex(line.content_hash),
+            ephemeral=line.retention == "EPHEMERAL",
+            reference_list=json_text(line.references or None),
+            searchable=False,
+            claimed_at_ms=None,
+        )
+
+    def _node_row(self, line: NodeLine) -> NodeRow:
+        return NodeRow(
+            **self._columns(line),
+            position=line.position,
+            subject_id=line.subject_id,
+            segment_count=line.segment_count,
+            payload=line.payload,
+            content_hash=bytes.fromhex(line.content_hash) if line.content_hash else None,
+        )
+
+    def _columns(self, line: SegmentLine | NodeLine) -> dict[str, Any]:
+        names = ("node_id", "type", "agent", "media_type", "created_at")
+        nowhere = {"intent_id": NO_EPISODE, "batch_id": 0, "frame_offset": 0, "frame_length": 0}
+        said = {name: getattr(line, name) for name in names}
+        return {"episode_id": self._id, "metadata": None, **said, **nowhere}

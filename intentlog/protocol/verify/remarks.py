@@ -1,0 +1,19 @@
+"""What a verification says in the same words, whether of a proof, a bundle or the stores."""
+
+from collections.abc import Collection
+
+UNBOUND = (
+    "what no hash binds: the title, sources, metadata, and segments' media types and claimed times"
+)
+
+
+def attested(count: int) -> str:
+    return f"attested context entries ({count:,}): no copy was kept"
+
+
+def erased(episode_id: object, subjects: Collection[object], tombstones: int) -> str:
+    what = "the whole episode" if episode_id in subjects else f"{len(subjects):,} of its nodes"
+    return (
+        f"{what}, as witnessed in the audit chain, with {tombstones:,} "
+        f"tombstone{'s' * (tombstones != 1)} so far"
+    )

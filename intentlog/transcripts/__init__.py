@@ -1,0 +1,1 @@
+"""Read other programs' transcripts, in flat memory, and record each conversation as an episode."""

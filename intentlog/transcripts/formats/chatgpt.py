@@ -1,0 +1,93 @@
+"""ChatGPT exports: a tree of nodes, in any order, with a branch for each edit or regeneration.
+
+A node is kept whole, with its parent and children. The tree waits in SQLite, as it may be large.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+
+from intentlog.transcripts.conversation import Message, Speaker
+from intentlog.transcripts.formats.openai import by_role
+from intentlog.transcripts.stream import Unfit, repeated
+
+_SCHEMA = """
+    CREATE TABLE nodes (id TEXT PRIMARY KEY, parent TEXT, time REAL, role, type, content);
+    CREATE INDEX children ON nodes (parent);
+    CREATE TABLE places (id TEXT PRIMARY KEY, place INTEGER UNIQUE);
+"""
+_NEWEST_LEAF = """
+    SELECT id FROM nodes n WHERE NOT EXISTS (SELECT 1 FROM nodes WHERE parent = n.id)
+    ORDER BY time DESC, id LIMIT 1
+"""
+# Depth first. A node has one parent, so no walk down from a root can enter a cycle.
+_PLACE_BRANCHES = """
+    WITH RECURSIVE walk (id, depth, time) AS (
+        SELECT id, 0, time FROM nodes WHERE parent NOT IN (SELECT id FROM nodes)
+        UNION ALL
+        SELECT n.id, depth + 1, n.time FROM nodes n JOIN walk ON n.parent = walk.id
+        ORDER BY 2 DESC, 3, 1
+    )
+    SELECT id FROM walk
+"""
+_IN_ORDER = """
+    SELECT role, CASE WHEN place < 0 THEN type ELSE 'ANNOTATION' END, content
+    FROM places CROSS JOIN nodes USING (id) WHERE content IS NOT NULL ORDER BY place
+"""
+
+
+def speaker(node: object) -> Speaker | None:
+    match node:
+        case {"message": {"author": {"role": str(role)}} as message}:
+            match message.get("content"):
+                case {"content_type": "thoughts" | "reasoning_recap"}:
+                    return Speaker(role, "REASONING")
+            return by_role(role)
+    return None
+
+
+class Tree:
+    """One conversation's nodes at a time."""
+
+    def __init__(self, scratch: sqlite3.Connection) -> None:
+        self._run = scratch.execute
+        scratch.executescript(_SCHEMA)
+
+    def clear(self) -> None:
+        self._run("DELETE FROM nodes")
+        self._run("DELETE FROM places")
+
+    def add(self, node_id: str, node: dict[str, object]) -> bool:
+        """Return whether the node has a message. If it is unfit, it still joins its neighbours."""
+        said = node.get("message")
+        time = said.get("create_time") if isinstance(said, dict) else None
+        time = time if isinstance(time, int | float) and abs(time) < 1 << 53 else None
+        name = json.dumps(node_id)  # SQLite takes no lone surrogate.
+        linking = "INSERT OR IGNORE INTO nodes (id, parent, time) VALUES (?, ?, ?)"
+        if not self._run(linking, (name, json.dumps(node.get("parent")), time)).rowcount:
+            raise Unfit(repeated(node_id))
+        if said is None:
+            return False
+        if (who := speaker(node)) is None:
+            raise Unfit("its message has no author")
+        message = Message.of(who, node)
+        self._run("UPDATE nodes SET role = ?, type = ?, content = ? WHERE id = ?", (*message, name))
+        return True
+
+    def messages(self, current_node: object) -> Iterator[Message]:
+        """Yield the branch that the user last saw, and then the others, as annotations."""
+        node = self._run(
+            "SELECT id FROM nodes WHERE id = ?", (json.dumps(current_node),)
+        ).fetchone()
+        node, place = node or self._run(_NEWEST_LEAF).fetchone(), -1
+        while node and self._place(node[0], place):
+            node = self._run("SELECT parent FROM nodes WHERE id = ?", node).fetchone()
+            place -= 1
+        place = 0
+        for query in (_PLACE_BRANCHES, "SELECT id FROM nodes ORDER BY id"):  # Cycles, last.
+            for (name,) in self._run(query):
+                place += self._place(name, place)
+        return map(Message._make, self._run(_IN_ORDER))
+
+    def _place(self, name: str, place: int) -> int:
+        return self._run("INSERT OR IGNORE INTO places VALUES (?, ?)", (name, place)).rowcount

@@ -1,0 +1,58 @@
+"""Keep count of what one source holds beside its messages, to report it in a few lines."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from intentlog.transcripts.conversation import Skip
+from intentlog.transcripts.sources import Source
+
+SHAPES = "OpenAI, Anthropic, ShareGPT or LangChain messages, an event log, or a ChatGPT export"
+
+EVENTS = "events that are not messages"
+FIELDS = "fields beside the messages"
+EMPTY = "what is empty"
+
+_STRAYS_HELD = 1000
+_NAMES_MAX = 20
+
+
+class Leftovers:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._tallies: dict[str, Counter[str]] = {}
+        self._strays: list[Skip] = []
+        self._strays_unnamed = 0
+        self.is_transcript = False  # Whether a message has been seen.
+        self.is_damaged = False
+
+    def count(self, what: str, names: Iterable[str]) -> None:
+        for name in names:
+            tally, name = self._tallies.setdefault(what, Counter()), name[:40]
+            tally[name if name in tally or len(tally) < _NAMES_MAX else "others"] += 1
+
+    def damage(self, where: str, why: str) -> Skip:
+        self.is_damaged = True
+        return Skip(f"{self._source.name}, {where}", why)
+
+    def stray(self, where: str) -> Iterator[Skip]:
+        """Note a value that is no message. That is a finding only if others in its source are."""
+        if len(self._strays) < _STRAYS_HELD:
+            self._strays.append(Skip(f"{self._source.name}, {where}", "it is not a message"))
+        else:
+            self._strays_unnamed += 1
+        if self.is_transcript:
+            yield from self._strays
+            self._strays.clear()
+
+    def report(self) -> Iterator[Skip]:
+        name = self._source.name
+        if not self.is_transcript:
+            if not self.is_damaged:
+                yield Skip(name, "it holds no messages", self._source.named)
+            return
+        yield from self._strays
+        if self._strays_unnamed:
+            yield Skip(name, f"{self._strays_unnamed:,} more values that are not messages")
+        for what, tally in self._tallies.items():
+            listed = ", ".join(f"{kind} ({count:,})" for kind, count in tally.items())
+            yield Skip(name, f"{what}: {listed}", finding=False)

@@ -1,0 +1,206 @@
+"""Find the conversations in a source. Any value may be a message, a list of them, or hold one."""
+
+import sqlite3
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from pathlib import PurePath
+from typing import Any
+
+from intentlog.protocol.errors import BadSetup
+from intentlog.protocol.limits import NAME_CHARS_MAX
+from intentlog.transcripts.conversation import MESSAGE_CHARS_MAX, Conversation, Message, Skip
+from intentlog.transcripts.formats import anthropic, chatgpt, events, speaker_of
+from intentlog.transcripts.leftovers import EMPTY, EVENTS, FIELDS, Leftovers
+from intentlog.transcripts.sources import Source, Unreadable
+from intentlog.transcripts.stream import CUT_SHORT, Broken, JsonStream, Unfit, repeated
+from intentlog.transcripts.threads import THREAD_IDS, Threads, id_in
+
+Found = Conversation | Skip
+Fields = dict[str, Any]
+
+_LISTS = ("messages", "history", "conversations", "conversation", "chat_history")
+_DEPTH_MAX = 4
+_FIELDS_MAX = 10_000
+_HELD = object()  # In place of a value that held conversations.
+
+
+def read(sources: Iterable[Source | Skip]) -> Iterator[Found]:
+    try:
+        # With no name, SQLite keeps a small cache, and the rest in a file that is already deleted.
+        with closing(sqlite3.connect("", check_same_thread=False)) as scratch:
+            scratch.execute("CREATE TABLE seen (digest TEXT PRIMARY KEY, times) WITHOUT ROWID")
+            tree = chatgpt.Tree(scratch)
+            for source in sources:
+                if isinstance(source, Skip):
+                    yield source
+                    continue
+                scratch.execute("DELETE FROM seen")
+                try:
+                    yield from _Reader(source, scratch, tree).read()
+                except Unreadable as error:
+                    yield Skip(source.name, f"{error}, from some point on")
+    except (OSError, sqlite3.OperationalError) as error:
+        raise BadSetup(
+            f"Cannot keep a conversation in the temporary folder: {error}. Make room there, or set "
+            "TMPDIR, and import again. Nothing will be doubled."
+        ) from None
+
+
+class _Reader:
+    def __init__(self, source: Source, scratch: sqlite3.Connection, tree: chatgpt.Tree) -> None:
+        self._name = source.name
+        self._stream = JsonStream(source.read)
+        self._left = Leftovers(source)
+        self._scratch = scratch
+        self._tree = tree
+        self._count = 0
+
+    def read(self) -> Iterator[Found]:
+        stream, threads, in_lines = self._stream, Threads(), False
+        while stream.peek():
+            line, count = stream.line, self._count
+            stream.mark()
+            try:
+                yield from self._item(threads, f"line {line}", 0)
+                in_lines = stream.line == line
+            except Broken as broken:
+                last = stream.resume(in_lines=in_lines)
+                yield self._broken(broken, line, last, partly_read=self._count > count)
+        yield from self._end_all(threads)
+        yield from self._left.report()
+
+    def _broken(self, broken: Broken, first: int, last: int, *, partly_read: bool) -> Skip:
+        where, why = f"line {broken.line}, column {broken.column}", broken.why
+        if broken.line > first and (first == last or (broken.line > last and self._stream.peek())):
+            where, why = f"line {first}", CUT_SHORT  # The damage only showed in a later line.
+        elif partly_read:
+            why += f". All from the last whole conversation to the end of line {last} is left out"
+        elif first != last:
+            why += f". Lines {first} to {last} are left out"
+        return self._left.damage(where, why)
+
+    def _item(self, threads: Threads, where: str, depth: int) -> Iterator[Found]:
+        """Read one value. If it is a message, it joins `threads`."""
+        try:
+            value = yield from self._value(depth)
+            if speaker := speaker_of(value):
+                self._left.is_transcript = True
+                if oldest := threads.add(value, Message.of(speaker, value)):
+                    yield from self._end(oldest, {})
+            elif not threads.declared and (kind := events.other_event(value)):
+                self._left.count(EVENTS, [kind])
+            elif value is not _HELD:
+                yield from self._left.stray(where)
+        except Unfit as error:
+            yield self._left.damage(where, str(error))
+
+    def _value(self, depth: int) -> Generator[Found, None, Any]:
+        stream = self._stream
+        opening = stream.peek() if depth < _DEPTH_MAX else ""
+        if opening == "[":
+            yield from self._end_all((yield from self._list(Threads(), depth)))
+            return _HELD
+        if opening != "{":
+            return stream.value(MESSAGE_CHARS_MAX)
+        if speaker_of(value := stream.preview()):
+            stream.accept()
+            return value
+        return (yield from self._object(depth))
+
+    def _list(self, threads: Threads, depth: int) -> Generator[Found, None, Threads]:
+        number = 0
+        for number in self._stream.items():
+            yield from self._item(threads, f"line {self._stream.line}, item {number}", depth + 1)
+        if not number:
+            self._left.count(EMPTY, ["conversations"])
+        return threads
+
+    def _object(self, depth: int) -> Generator[Found, None, Any]:
+        """Walk an object, which turns out to be a conversation, or else a value like any other."""
+        stream, room, unfit = self._stream, MESSAGE_CHARS_MAX, None
+        fields: Fields = {}
+        lists: dict[str, Threads | None] = {}  # None for a tree.
+        for name in stream.members():
+            start = stream.offset
+            try:
+                if name in fields or name in lists or len(fields) == _FIELDS_MAX:
+                    stream.skip()
+                    raise Unfit("it is too large" if len(fields) == _FIELDS_MAX else repeated(name))
+                if name in _LISTS and stream.peek() == "[":
+                    lists[name] = yield from self._list(Threads(declared=True), depth)
+                elif name == "mapping" and stream.peek() == "{":
+                    lists[name] = None
+                    yield from self._nodes()
+                else:
+                    fields[name] = stream.value(room - len(name))
+                    room -= stream.offset - start + len(name)
+            except Unfit as error:
+                if lists.keys() & {name} or name == "system":
+                    yield self._left.damage(f"line {stream.line}, {name}", str(error))
+                self._left.count(FIELDS, [name] if lists else [])
+                unfit = unfit or error
+        if not lists or speaker_of(fields):
+            if unfit or lists:
+                raise unfit or Unfit("it is a long message that also lists messages")
+            return fields
+        for threads in lists.values():
+            if threads is None:
+                conversation = Conversation()
+                for message in self._tree.messages(fields.pop("current_node", None)):
+                    conversation.add(message)
+            else:
+                conversation = threads.open.get(None) or Conversation()
+            yield from self._end(conversation, fields)
+        return _HELD
+
+    def _nodes(self) -> Iterator[Skip]:
+        self._tree.clear()
+        for name in self._stream.members():
+            where = f"line {self._stream.line}, node {name:.60}"
+            try:
+                node = self._stream.value(MESSAGE_CHARS_MAX)
+                if not isinstance(node, dict):
+                    yield from self._left.stray(where)
+                elif self._tree.add(name, node):
+                    self._left.is_transcript = True
+                else:
+                    self._left.count(EMPTY, ["nodes with no message"])
+            except Unfit as error:
+                yield self._left.damage(where, str(error))
+
+    def _end_all(self, threads: Threads) -> Iterator[Found]:
+        for conversation in threads.open.values():
+            yield from self._end(conversation, {})
+
+    def _end(self, conversation: Conversation, fields: Fields) -> Iterator[Found]:
+        """Give a conversation its prompt, its title and its key."""
+        rest = {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+        if "system" in rest and conversation:
+            try:
+                conversation.system = anthropic.system_message(rest.pop("system"))
+            except Unfit as error:
+                yield self._left.damage(f"line {self._stream.line}, system", str(error))
+        title = rest.pop("title") if isinstance(rest.get("title"), str) else ""
+        self._left.count(FIELDS, rest)
+        if not conversation:
+            return
+        self._count += 1
+        digest = conversation.digest(id_in(fields, (*THREAD_IDS, "id")))
+        # A source may hold the same conversation twice, and then that is two episodes.
+        counting = (
+            "INSERT INTO seen VALUES (?, 1) ON CONFLICT (digest) DO UPDATE SET times = times + 1"
+        )
+        self._scratch.execute(counting, (digest,))
+        [(times,)] = self._scratch.execute("SELECT times FROM seen WHERE digest = ?", (digest,))
+        title = title or PurePath(self._name).name + f" #{self._count}" * (self._count > 1)
+        conversation.source, conversation.title = (
+            _storable(self._name),
+            _storable(title[:NAME_CHARS_MAX]),
+        )
+        conversation.key = f"import:{digest}:{times}"
+        self._stream.mark()
+        yield conversation
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", " ").encode(errors="replace").decode()

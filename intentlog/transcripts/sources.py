@@ -1,0 +1,155 @@
+"""Find the inputs: files, folders, archives and standard input."""
+
+import gzip
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path, PurePath
+from typing import IO, NamedTuple
+
+from intentlog.protocol.errors import InvalidRequest
+from intentlog.transcripts.conversation import Skip
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_NOT_JSON = "its name is not that of a JSON file"
+
+
+class Unreadable(Exception):
+    """A source gives no more bytes, and has not ended."""
+
+
+class Source(NamedTuple):
+    name: str
+    read: Callable[[int], bytes]
+    named: bool  # By the user, who therefore expects messages in it.
+
+
+class Sources:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        """Fail at once for a mistyped name, before anything is imported."""
+        self._paths = list(dict.fromkeys(paths))
+        self.bytes_read = 0
+        for path in self._paths:
+            try:
+                if not _is_stdin(path):
+                    path.stat()
+            except OSError as error:
+                raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from None
+
+    def size(self) -> int | None:
+        """Return what `bytes_read` will come to, unless an input is a pipe."""
+        files = [found for path in self._paths for found in _walk(path) if isinstance(found, Path)]
+        if any(_is_stdin(file) or not file.is_file() for file in files):
+            return None
+        return sum(file.stat().st_size for file in files)
+
+    def __iter__(self) -> Iterator[Source | Skip]:
+        """Each source is open until the next is asked for."""
+        for path in self._paths:
+            for found in _walk(path):
+                if isinstance(found, Skip):
+                    yield found
+                    continue
+                try:
+                    yield from self._sources_in(found, named=found == path)
+                except Unreadable as error:
+                    yield Skip(name_of(found), str(error))
+
+    def _sources_in(self, path: Path, *, named: bool) -> Iterator[Source | Skip]:
+        with opened(path) as file:
+            before, suffix = self.bytes_read, path.suffix.lower()
+
+            def read(inner: IO[bytes] | gzip.GzipFile, size: int) -> bytes:
+                data = read_fully(inner, size)
+                self.bytes_read = (
+                    before + file.tell()
+                    if suffix in (".zip", ".gz")
+                    else self.bytes_read + len(data)
+                )
+                return data
+
+            if suffix != ".zip":
+                inner = gzip.GzipFile(fileobj=file) if suffix == ".gz" else file
+                yield Source(name_of(path), partial(read, inner), named)
+                return
+            with _reading():
+                archive = zipfile.ZipFile(file)
+            for member in sorted(archive.infolist(), key=lambda member: member.filename):
+                name, parts = f"{path}/{member.filename}", PurePath(member.filename).parts
+                if member.filename.endswith("/"):
+                    continue
+                if any(part.startswith(".") for part in parts):
+                    yield Skip(name, "it is hidden", finding=False)
+                elif not name.lower().endswith(_SUFFIXES):
+                    yield Skip(name, _NOT_JSON, finding=False)
+                else:
+                    try:
+                        with _reading():
+                            inner = archive.open(member)
+                    except Unreadable as error:
+                        yield Skip(name, str(error))
+                    else:
+                        yield Source(name, partial(read, inner), named=False)
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if _is_stdin(path) else str(path)
+
+
+def opened(path: Path) -> IO[bytes]:
+    """With no buffer, whose lock a thread that waits on a pipe would hold as the process exits."""
+    with _reading():
+        return open(0, "rb", 0, closefd=False) if _is_stdin(path) else path.open("rb", 0)
+
+
+def read_fully(file: IO[bytes] | gzip.GzipFile, size: int) -> bytes:
+    data = bytearray()
+    with _reading():
+        while len(data) < size and (more := file.read(size - len(data))):
+            data += more
+    return bytes(data)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    # `zipfile` raises the last two for a password, an unknown method or a damaged name.
+    except (*_READ_ERRORS, RuntimeError, ValueError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise Unreadable(f"it cannot be read ({why!s:.200})") from None
+
+
+def _is_stdin(path: Path) -> bool:
+    return str(path) == "-"
+
+
+def _walk(path: Path) -> Iterator[Path | Skip]:
+    if _is_stdin(path) or not path.is_dir():
+        yield path
+        return
+    try:
+        with _reading():
+            entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+    except Unreadable as error:
+        yield Skip(str(path), str(error))
+        return
+    for entry in entries:
+        found, name = path / entry.name, entry.name.lower().removesuffix(".gz")
+        if name.startswith("."):
+            yield Skip(str(found), "it is hidden", finding=False)
+        elif entry.is_dir(follow_symlinks=False):
+            yield from _walk(found)
+        elif os.path.isdir(found):
+            yield Skip(str(found), "it is a link to a folder", finding=False)
+        elif not name.endswith((*_SUFFIXES, ".zip")):
+            yield Skip(str(found), _NOT_JSON, finding=False)
+        elif os.path.isfile(found):
+            yield found
+        else:
+            yield Skip(str(found), "it is not a regular file")

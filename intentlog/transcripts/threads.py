@@ -1,0 +1,30 @@
+"""Sort a run of messages into conversations: one, unless the messages name their own."""
+
+from collections.abc import Iterable, Mapping
+
+from intentlog.transcripts.conversation import Conversation, Message
+
+THREAD_IDS = ("sessionId", "session_id", "conversation_id", "thread_id")
+_OPEN_MAX = 64
+
+
+class Threads:
+    def __init__(self, *, declared: bool = False) -> None:
+        self.declared = declared  # The run is the list of one conversation's messages.
+        self.open: dict[object, Conversation] = {}
+        self._current: object = None
+
+    def add(self, value: Mapping[str, object], message: Message) -> Conversation | None:
+        """Add a message. Return the oldest conversation, if it has to end to make room."""
+        if not self.declared and (named := id_in(value, THREAD_IDS)) is not None:
+            if None in self.open:  # Those before the first name belong with it.
+                self.open[named] = self.open.pop(None)
+            self._current = named
+        if self._current not in self.open:
+            self.open[self._current] = Conversation()
+        self.open[self._current].add(message)
+        return self.open.pop(next(iter(self.open))) if len(self.open) > _OPEN_MAX else None
+
+
+def id_in(fields: Mapping[str, object], names: Iterable[str]) -> object:
+    return next((fields[name] for name in names if isinstance(fields.get(name), str | int)), None)

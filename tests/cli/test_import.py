@@ -1,0 +1,74 @@
+"""`intentlog import` against a service. Reading each format is in test_transcripts.py."""
+
+import asyncio
+import json
+import os
+import signal
+from functools import partial
+
+from intentlog import Client
+from tests.support.processes import exit_of
+from tests.support.records import WHY
+from tests.support.world import eventually
+
+
+def chat(*texts):
+    return json.dumps({"messages": [{"role": "user", "content": text} for text in texts]})
+
+
+async def test_folders_findings_and_what_was_imported_before(service, processes, tmp_path):
+    cli = partial(processes.run, "import", "--json", env=service.env)
+    for name, text in {
+        "a/chat.json": chat("hi", "one"),
+        "b/chat.json": f"{chat('hi', 'two')}\n{chat('torn')[:20]}\n{chat('hi')}",
+        "b/copy.json": chat("hi", "one"),
+        "b/\x1b.txt": "",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    done = await cli("a", "b")
+    one, two, _, copy = listed = json.loads(done.out)
+    assert (done.code, [item["segments"] for item in listed]) == (1, [2, 2, 1, 2])
+    assert len({item["episode_id"] for item in listed}) == 3
+    assert copy == one | {"source": "b/copy.json", "added": 0}
+    assert "b/chat.json, line 2" in done.err
+    assert r"b/\x1b.txt" in done.err
+
+    async with Client.from_env(service.env) as log:
+        await log.episode(two["episode_id"]).erase("all", **WHY, wait="committed")
+    again = await cli(stdin=chat("hi", "two").encode())
+    assert (again.json(), "and then erased" in again.err) == ([], True)
+    nothing = await cli(stdin=b'{"not": "a transcript"}')
+    assert (nothing.code, "holds no messages" in nothing.err) == (2, True)
+
+
+async def test_an_interrupted_import_goes_on_and_doubles_nothing(world, processes, tmp_path):
+    chats = [chat(*(f"{n}.{m}" for m in range(3))) for n in range(20)]
+    data = "\n".join(chats).encode() + b"\n"
+    os.mkfifo(tmp_path / "pipe")
+    count = partial(world.value, "SELECT count(*) FROM intentlog.segments")
+
+    async with world.serving(("api", "worker")):  # With no sealer, an import cannot end.
+        for number, lines in ((signal.SIGINT, 5), (signal.SIGKILL, 15)):
+            pipe, before = os.open(tmp_path / "pipe", os.O_RDWR), await count()
+            importing = processes.start("import", "pipe", env=world.env)
+            # The blank lines fill the reader's window, and then it waits on the open pipe.
+            given = "\n".join(chats[:lines]).encode() + b"\n" * 300_000
+            await asyncio.to_thread(os.write, pipe, given)
+
+            async def more(before=before):
+                return await count() > before
+
+            await eventually(more)
+            importing.send_signal(number)
+            assert await exit_of(importing) == (130 if number == signal.SIGINT else -9)
+            assert "Traceback" not in importing.log.read_text()
+            os.close(pipe)
+
+    async with world.serving():
+        listed = (await processes.run("import", "--json", env=world.http_env, stdin=data)).json()
+    assert {(item["segments"], item["status"]) for item in listed} == {(3, "SEALED")}
+    assert 0 < sum(item["added"] for item in listed) < await count() == 60
+    for item, said in zip(listed, chats, strict=True):
+        stored = await world.contents(item["episode_id"])
+        assert list(map(json.loads, stored)) == json.loads(said)["messages"]
