@@ -52,8 +52,8 @@ async def line_with(process: Process, word: str, seconds: float = _START_SECONDS
         while process.stdout and (line := await process.stdout.readline()):
             if word.encode() in line:
                 return line
-            seen += line
-    raise RuntimeError(f"A process ended before it said {word!r}:\n{seen.decode()[-2000:]}")
+            seen = (seen + line)[-2000:]
+    raise RuntimeError(f"A process ended before it said {word!r}:\n{seen.decode(errors='replace')}")
 
 
 def peak_megabytes(process: Process) -> float:

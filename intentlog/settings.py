@@ -35,6 +35,14 @@ class Ages(NamedTuple):
     retention_days: float | None = None
 
 
+@dataclass(frozen=True)
+class Endpoint:
+    """Where the `openai` embedder sends text."""
+
+    url: str = field(default="https://api.openai.com/v1", repr=False)
+    key: str | None = field(default=None, repr=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     # URLs carry passwords, so none of them is printed.
@@ -47,6 +55,7 @@ class Settings:
     qdrant_ca_bundle: str | None
     qdrant_path: Path | None
     embedder: str
+    endpoint: Endpoint
     lease_seconds: float  # How long a silent process keeps its partitions and its batches.
     store_timeout_seconds: float  # The deadline of one call to one store.
     drain_seconds: float  # How long a stopping process may take over the work in hand.
@@ -75,6 +84,7 @@ class Settings:
             qdrant_ca_bundle=_ca_bundle(env, "INTENTLOG_QDRANT_CA_BUNDLE"),
             qdrant_path=Path(qdrant_path) if qdrant_path else None,
             embedder=env.get("INTENTLOG_EMBEDDER") or "minilm",
+            endpoint=_endpoint(env),
             lease_seconds=_seconds(env, "INTENTLOG_LEASE_SECONDS", 10),
             store_timeout_seconds=_seconds(env, "INTENTLOG_STORE_TIMEOUT_SECONDS", 15),
             drain_seconds=_seconds(env, "INTENTLOG_DRAIN_SECONDS", 10),
@@ -157,6 +167,14 @@ def _aws(env: Mapping[str, str]) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z0-9-]{0,63}", aws.get(name, "")):
             raise BadSetup(f"{name} must be a region's name, such as us-east-1.")
     return aws
+
+
+def _endpoint(env: Mapping[str, str]) -> Endpoint:
+    url, key = env.get("OPENAI_BASE_URL"), env.get("OPENAI_API_KEY")
+    if env.get("INTENTLOG_EMBEDDER", "").startswith("openai"):  # Or they are another program's.
+        check_header(key or "", "OPENAI_API_KEY")
+        url = url and _url(env, "OPENAI_BASE_URL", "https", "http")
+    return Endpoint(url or Endpoint.url, key or None)
 
 
 def _ca_bundle(env: Mapping[str, str], name: str) -> str | None:

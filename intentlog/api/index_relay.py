@@ -14,8 +14,8 @@ from intentlog.api.requests import Operator, json_response, read_body
 from intentlog.client.http import Api
 from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.limits import REQUEST_BYTES_MAX
-from intentlog.stores.index import Match, Place, Point
-from intentlog.stores.index.contract import Sparse, Vector
+from intentlog.stores.index import Among, Match, Place, Point
+from intentlog.stores.index.contract import Hybrid, Sparse, Vector
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -33,7 +33,7 @@ class _Call(msgspec.Struct, omit_defaults=True):
     collection: str = ""
     number: int | None = None  # The dimensions, the limit or the mark.
     ids: Sequence[UUID] = ()
-    dense: Sequence[tuple[UUID, list[float], Place]] = ()
+    hybrid: Sequence[tuple[UUID, Hybrid, Place]] = ()
     sparse: Sequence[tuple[UUID, Sparse, Place]] = ()
 
 
@@ -41,7 +41,7 @@ class _Call(msgspec.Struct, omit_defaults=True):
 async def call_index(caller: Operator, request: Request) -> Response:
     call, index = await read_body(request, _Call, REQUEST_BYTES_MAX), caller.search.index
     name, number = call.collection, call.number
-    points = list(map(Point._make, (*call.dense, *call.sparse)))
+    points = list(map(Point._make, (*call.hybrid, *call.sparse)))
     methods: dict[str, Any] = {
         "version": index.version,
         "create": lambda: index.create(name, number),
@@ -79,13 +79,13 @@ class RelayedIndex:
     async def upsert(self, collection: str, points: Sequence[Point]) -> None:
         for start in range(0, len(points), _POINTS_PER_CALL):
             some = points[start : start + _POINTS_PER_CALL]
-            kind = "sparse" if isinstance(some[0].vector, Sparse) else "dense"
+            kind = "sparse" if isinstance(some[0].vector, Sparse) else "hybrid"
             await self._call(None, "upsert", collection, **{kind: some})
 
     async def delete(self, collection: str, ids: Sequence[UUID]) -> None:
         await self._call(None, "delete", collection, ids=ids)
 
-    async def search(self, collection: str, query: Vector, **_: Any) -> list[Match]:
+    async def search(self, collection: str, query: Vector, among: Among, limit: int) -> list[Match]:
         raise InvalidRequest("Searches are not relayed. They have a route of their own.")
 
     async def scroll(

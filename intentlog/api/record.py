@@ -9,7 +9,7 @@ from intentlog.api.requests import Changer, Limit, Reader, json_response, read_b
 from intentlog.protocol.errors import NotFound, TooLarge
 from intentlog.protocol.limits import REQUEST_BYTES_MAX, REQUEST_ENTRIES_MAX
 from intentlog.protocol.views import EpisodeInfo, IntentInfo, Page
-from intentlog.protocol.wire import WriteRequest, WriteResponse
+from intentlog.protocol.wire import WriteRequest, WriteResponse, trace_fields
 from intentlog.stores.postgres import reads
 
 router = APIRouter(prefix="/v1")
@@ -28,7 +28,8 @@ async def write(caller: Changer, request: Request) -> Response:
             f"The request has {len(entries):,} entries, and the limit is {REQUEST_ENTRIES_MAX:,}. "
             "Nothing was written. Split it."
         )
-    return json_response(WriteResponse(await caller.relay.write(caller.token, entries)))
+    answers = await caller.relay.write(caller.token, entries, trace_fields(request.headers))
+    return json_response(WriteResponse(answers))
 
 
 @router.get("/episodes")

@@ -13,7 +13,7 @@ from intentlog.protocol.errors import NotFound, UnknownEpisode
 from intentlog.protocol.limits import INTENT_BYTES_MAX, NAME_CHARS_MAX, PAGE_ITEMS_MAX
 from intentlog.protocol.operations.append import Reference, Retention, SegmentType
 from intentlog.protocol.rows import SegmentRow
-from intentlog.protocol.views import Hit, Page, SearchRequest, Segment, SegmentQuery
+from intentlog.protocol.views import Page, Ranking, SearchRequest, Segment, SegmentQuery
 from intentlog.stores.content import read_content
 from intentlog.stores.postgres import segments
 
@@ -77,22 +77,20 @@ async def get_segment(
 @router.post("/search")  # Not GET: a query is content, and URLs end up in proxies' logs.
 @describe(
     "Find the segments that best match a query",
-    Page[Hit],
+    Ranking,
     body=SearchRequest,
     errors=[UnknownEpisode],
 )
 async def search(caller: Reader, request: Request) -> Response:
     """The best `limit` hits, best first. A ranking has one page, so `next` is null."""
     asked = await read_body(request, SearchRequest, INTENT_BYTES_MAX)
-    hits = await caller.search.find(
-        caller.workspace_id, asked.query, episode_id=asked.episode_id, limit=asked.limit
-    )
+    ranking = await caller.search.find(caller.workspace_id, asked)
     by_episode = defaultdict(list)
-    for hit in hits:
+    for hit in ranking.items:
         by_episode[hit.episode_id].append(hit.node_id)
     for episode_id, ids in by_episode.items():
         caller.retrievals.note(episode_id, caller.token_id, None, "search", {}, ids, None)
-    return json_response(Page(hits, None))
+    return json_response(ranking)
 
 
 def _segment(row: SegmentRow, content: bytes | None) -> Segment:

@@ -1,12 +1,11 @@
 """`intentlog intents`: where intents are, and what became of one."""
 
-import re
 from typing import TYPE_CHECKING, Annotated
 from uuid import UUID
 
 import typer
 
-from intentlog.cli.output import age, print_json, print_table, say
+from intentlog.cli.output import age, print_json, print_table, say, seconds_in
 from intentlog.cli.running import AsJson, DryRun, need_server, with_stores
 from intentlog.protocol.errors import InvalidRequest
 
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 IntentId = Annotated[UUID, typer.Argument(metavar="INTENT", help="An intent's id.")]
-
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @app.callback(invoke_without_command=True)
@@ -42,9 +39,8 @@ def list_(
 
     if phase not in (None, *PHASES):
         raise InvalidRequest(f"--phase is one of {', '.join(PHASES)}.")
-    if not (given := re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?)([smhd]?)", older_than)):
+    if (seconds := seconds_in(older_than)) is None:
         raise InvalidRequest("--older-than takes an age, such as 30s, 5m, 2h or 1d.")
-    seconds = float(given[1]) * _UNITS[given[2]]
     phases = ["dead"] if dead else [phase] if phase else OPEN_PHASES
     found = with_stores(
         lambda stores: list_intents(stores, phases, older_than=seconds, limit=limit)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Mapping
+from datetime import datetime
 from functools import partial
 from typing import Literal, Self
 from uuid import UUID, uuid4
@@ -14,11 +15,14 @@ from intentlog.environment import CLIENT_SECRETS, with_secrets
 from intentlog.protocol.context import Posture
 from intentlog.protocol.errors import OutcomeUnknown
 from intentlog.protocol.operations import Open
+from intentlog.protocol.operations.append import SegmentType
 from intentlog.protocol.views import (
     EpisodeInfo,
     ErasureReport,
-    Hit,
+    Hits,
     Page,
+    Ranking,
+    SearchMode,
     SearchRequest,
     WorkspaceErasure,
 )
@@ -105,12 +109,24 @@ class Client:
         return self._session.api.pages("/v1/episodes", Page[EpisodeInfo])
 
     async def search(
-        self, query: str, *, episode_id: UUID | str | None = None, limit: int = 10
-    ) -> list[Hit]:
-        """Return the segments that best match `query`, best first."""
+        self,
+        query: str,
+        *,
+        episode_id: UUID | str | None = None,
+        agent: str | None = None,
+        type: SegmentType | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        mode: SearchMode = "hybrid",
+        limit: int = 10,
+    ) -> Hits:
+        """Return the segments that best match `query`, best first. Times need a time zone."""
         within = None if episode_id is None else uuid_of(episode_id, "an episode")
-        request = SearchRequest(query, within, limit)
-        return (await self._session.api.read("/v1/search", Page[Hit], body=request)).items
+        request = SearchRequest(query, within, limit, mode, agent, type, since, until)
+        ranking = await self._session.api.read("/v1/search", Ranking, body=request)
+        hits = Hits(ranking.items)
+        hits.behind, hits.lag_seconds = ranking.behind, ranking.lag_seconds
+        return hits
 
     async def wait_complete(self, receipt: Receipt, timeout: float | None = None) -> None:
         """Wait until a committed write is searchable."""

@@ -10,12 +10,14 @@ from structlog.contextvars import bound_contextvars
 
 from intentlog import metrics, tracing
 from intentlog.protocol.decide import Item, Verdict
-from intentlog.protocol.errors import Problem, Resend
+from intentlog.protocol.errors import KeyConflict, Overtaken, Problem
 from intentlog.protocol.rows import OutcomeRow
 
 log = structlog.get_logger()
 
 _IDS_LOGGED = 4  # Naming every intent would slow a busy worker, so that is left to `debug`.
+
+_NO_OUTCOME = (KeyConflict.code, Overtaken.code)  # Any other refusal is counted only when new.
 
 # Each step, and the phase that it ends.
 _PHASE_BEFORE = {
@@ -60,8 +62,11 @@ class Journey:
 
     def end(self, verdict: Verdict) -> None:
         batch_id, items = self._batch_id, self._items
-        committed = sum(type(row) is OutcomeRow and not row.code for row in verdict.rows)
-        refused = [r for r in verdict.results if type(r) is Problem and r.code != Resend.code]
+        outcomes = [row for row in verdict.rows if type(row) is OutcomeRow]
+        committed = sum(not outcome.code for outcome in outcomes)
+        new = {outcome.intent_id for outcome in outcomes if outcome.code}
+        problems = [result for result in verdict.results if type(result) is Problem]
+        refused = [p for p in problems if p.intent_id in new or p.code in _NO_OUTCOME]
         metrics.commits.inc(committed)
         metrics.batch_intents.observe(len(items))
         for problem in refused:

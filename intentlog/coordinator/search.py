@@ -1,6 +1,7 @@
 """The index as its users see it: the active collection, with the embedder that filled it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Self
@@ -8,15 +9,17 @@ from uuid import UUID
 
 import structlog
 
-from intentlog.protocol.errors import BadSetup, CorruptData
+from intentlog.protocol.errors import BadSetup, CorruptData, InvalidRequest
+from intentlog.protocol.generic.encoding import milliseconds
 from intentlog.protocol.rows import SegmentRow
 from intentlog.protocol.text import passages
-from intentlog.protocol.views import Hit
-from intentlog.settings import Settings
+from intentlog.protocol.views import Hit, Ranking, SearchRequest
+from intentlog.settings import Endpoint, Settings
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import read_content
 from intentlog.stores.embedders import Embedder, embedder_name, load_embedder
-from intentlog.stores.index import Index, IndexInUse, Match, open_index
+from intentlog.stores.index import Among, Index, IndexInUse, Match, open_index
+from intentlog.stores.index.contract import Hybrid, Vector
 from intentlog.stores.postgres import indexing, reads, segments
 from intentlog.stores.postgres.indexing import IndexRow
 
@@ -27,12 +30,15 @@ _SEGMENTS_READ_AT_ONCE = 10
 
 
 class Search:
-    def __init__(self, stores: Stores, index: Index, setting: str) -> None:
+    def __init__(
+        self, stores: Stores, index: Index, setting: str, endpoint: Endpoint | None = None
+    ) -> None:
         self.index = index
+        self._endpoint = endpoint
         self._stores = stores
         self.setting = setting
         self._embedders: dict[str, Embedder] = {}
-        self._loading = asyncio.Lock()
+        self._loading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @classmethod
     @asynccontextmanager
@@ -57,10 +63,13 @@ class Search:
             if if_owned is None:
                 raise
             index = if_owned()
+        search = cls(stores, index, settings.embedder, settings.endpoint)
         try:
-            yield cls(stores, index, settings.embedder)
+            yield search
         finally:
             await index.close()
+            for embedder in search._embedders.values():
+                await embedder.close()
 
     async def active(self) -> IndexRow:
         """Return the active index. The first one ever is made for the embedder that is set."""
@@ -86,25 +95,31 @@ class Search:
         return await self.embedder(row.setting)
 
     async def embedder(self, setting: str) -> Embedder:
-        async with self._loading:
+        async with self._loading[setting]:
             if setting not in self._embedders:
-                self._embedders[setting] = await load_embedder(setting)
+                self._embedders[setting] = await load_embedder(setting, self._endpoint)
         return self._embedders[setting]
 
-    async def find(
-        self, workspace_id: int, query: str, *, episode_id: UUID | None, limit: int
-    ) -> list[Hit]:
+    async def find(self, workspace_id: int, asked: SearchRequest) -> Ranking:
         """Return the best segments. The index only suggests them; Postgres and S3 supply them."""
-        if episode_id is not None:
-            await reads.episode(self._stores.database, workspace_id, episode_id)
-        best = await self._best_matches(workspace_id, query, episode_id, limit)
-        found = await segments.at_positions(self._stores.database, workspace_id, best)
+        database = self._stores.database
+        if asked.episode_id is not None:
+            await reads.episode(database, workspace_id, asked.episode_id)
+        # Before the search, so that what was not waiting then is sure to be in the index.
+        lag_seconds = await indexing.lag_seconds(database, workspace_id, asked.episode_id)
+        row = await self.active()
+        mark = await self.index.read_mark(row.collection)
+        behind = lag_seconds is not None or (mark or 0) < row.mark
+        if mark is None:  # No indexer has made the collection yet, or made it again.
+            return Ranking([], None, behind, lag_seconds)
+        best = await self._best_matches(row, workspace_id, asked)
+        found = await segments.at_positions(database, workspace_id, best)
         hits: list[Hit] = []
         for start in range(0, len(found), _SEGMENTS_READ_AT_ONCE):
             some = found[start : start + _SEGMENTS_READ_AT_ONCE]
             reading = (self._hit(s, best[s.episode_id, s.sequence_index]) for s in some)
             hits += filter(None, await asyncio.gather(*reading))
-        return sorted(hits, key=lambda hit: -hit.score)
+        return Ranking(sorted(hits, key=lambda hit: -hit.score), None, behind, lag_seconds)
 
     async def _hit(self, segment: SegmentRow, match: Match) -> Hit | None:
         try:
@@ -125,22 +140,28 @@ class Search:
             "".join(passages(content, segment.media_type)[number : number + 1]),
         )
 
+    async def _vector(self, row: IndexRow, asked: SearchRequest) -> Vector:
+        if asked.mode == "keyword":  # Every index has these vectors, and they need no model.
+            return await (await self.embedder("keyword")).embed_query(asked.query)
+        vector = await (await self.embedder_of(row)).embed_query(asked.query)
+        if asked.mode == "hybrid":
+            return vector
+        if not isinstance(vector, Hybrid):
+            raise InvalidRequest(
+                "This index has only keywords, so it cannot search by meaning. Use another mode, "
+                "or run `intentlog reindex` with another INTENTLOG_EMBEDDER."
+            )
+        return vector.dense
+
     async def _best_matches(
-        self, workspace_id: int, query: str, episode_id: UUID | None, limit: int
+        self, row: IndexRow, workspace_id: int, asked: SearchRequest
     ) -> dict[tuple[UUID, int], Match]:
-        row = await self.active()
-        if row.mark == 0 and await self.index.read_mark(row.collection) is None:
-            return {}  # No indexer has made the collection yet.
-        vector = await (await self.embedder_of(row)).embed_query(query)
+        period = (milliseconds(time) if time else None for time in (asked.since, asked.until))
+        among = Among(workspace_id, asked.episode_id, asked.agent, asked.type, *period)
+        vector, limit = await self._vector(row, asked), asked.limit
         wanted = limit * 4
         while True:
-            matches = await self.index.search(
-                row.collection,
-                vector,
-                workspace_id=workspace_id,
-                episode_id=episode_id,
-                limit=wanted,
-            )
+            matches = await self.index.search(row.collection, vector, among, wanted)
             best: dict[tuple[UUID, int], Match] = {}
             for match in matches:
                 best.setdefault((match.place.episode_id, match.place.sequence_index), match)

@@ -1,14 +1,14 @@
 """What reads ask and what they return."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 from uuid import UUID
 
 import msgspec
 
 from intentlog.protocol.errors import Problem
 from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
-from intentlog.protocol.operations.append import Reference
+from intentlog.protocol.operations.append import Reference, SegmentType
 from intentlog.protocol.operations.fields import Name
 from intentlog.protocol.wire import Receipt
 
@@ -194,10 +194,19 @@ class Verification(msgspec.Struct):
     erased: list[str] = []
 
 
+SearchMode = Literal["hybrid", "meaning", "keyword"]
+Instant = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
 class SearchRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     query: Annotated[str, msgspec.Meta(min_length=1, max_length=QUERY_CHARS_MAX)]
     episode_id: UUID | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=HITS_MAX)] = 10
+    mode: SearchMode = "hybrid"
+    agent: Name | None = None
+    type: SegmentType | None = None
+    since: Instant | None = None  # Committed at this time or later...
+    until: Instant | None = None  # ...and before this one.
 
 
 class Hit(msgspec.Struct, frozen=True):
@@ -208,6 +217,18 @@ class Hit(msgspec.Struct, frozen=True):
     agent: str
     score: float
     text: str  # The passage that matched: all of a short segment, part of a long one.
+
+
+class Ranking(Page[Hit], frozen=True):
+    behind: bool = False  # Whether committed writes may be missing, as they wait for the index.
+    lag_seconds: float | None = None  # How long the oldest of those has waited, if that is known.
+
+
+class Hits(list[Hit]):
+    """A list of hits, best first, that also says whether the index is behind."""
+
+    behind = False
+    lag_seconds: float | None = None
 
 
 class IntentInfo(msgspec.Struct, frozen=True):

@@ -31,13 +31,16 @@ class Shifted:
     async def embed_passages(self, texts):
         return [await self.embed_query(text) for text in texts]
 
+    async def close(self):
+        await self.keyword.close()
+
 
 @pytest.fixture
 async def shifted(world, monkeypatch):
     """The index as a process sees it that has INTENTLOG_EMBEDDER=shifted."""
     load, name = search_module.load_embedder, search_module.embedder_name
 
-    async def load_either(setting):
+    async def load_either(setting, _):
         return Shifted(await load("keyword")) if setting == "shifted" else await load(setting)
 
     monkeypatch.setattr(search_module, "load_embedder", load_either)

@@ -6,6 +6,7 @@ from uuid import UUID, uuid4
 
 from intentlog.stores.embedders import Vector
 from intentlog.stores.index import (
+    Among,
     Index,
     Place,
     Point,
@@ -22,8 +23,8 @@ def point(vector: Vector = EAST, *, workspace_id: int = 1, episode_id: UUID = EP
     return Point(point_id, vector, place)
 
 
-async def places(index: Index, name: str, query: Vector, **where) -> list[Place]:
-    matches = await index.search(name, query, **{"workspace_id": 1, "limit": 10} | where)
+async def places(index: Index, name: str, query: Vector, limit=10, **where) -> list[Place]:
+    matches = await index.search(name, query, Among(**{"workspace_id": 1} | where), limit)
     return [match.place for match in matches]
 
 

@@ -15,7 +15,7 @@ import pytest
 
 from intentlog.protocol.errors import BadSetup
 from intentlog.stores.embedders import Embedder, Sparse, Vector, embedder_name, load_embedder
-from intentlog.stores.index import Place, Point, open_index
+from intentlog.stores.index import Among, Place, Point, open_index
 
 AWKWARD_TEXTS = [
     "",
@@ -63,7 +63,7 @@ async def best_match(embedder: Embedder, texts: list[str], query: str, folder: P
         await index.create("c", embedder.dimensions)
         await index.upsert("c", points)
         vector = await embedder.embed_query(query)
-        (match,) = await index.search("c", vector, workspace_id=1, limit=1)
+        (match,) = await index.search("c", vector, Among(1), 1)
     finally:
         await index.close()
     return texts[match.place.sequence_index]
@@ -77,12 +77,12 @@ def test_the_name_is_known_without_loading(embedder: Embedder, setting: str):
 
 
 def test_names_are_pinned_because_they_are_stored():
-    assert embedder_name("minilm") == "minilm:Xenova/all-MiniLM-L6-v2:fp32"
+    assert embedder_name("minilm") == "minilm:Xenova/all-MiniLM-L6-v2:fp32+keyword:bm25"
     assert embedder_name("keyword") == "keyword:bm25"
 
 
 async def test_an_unknown_setting_is_refused():
-    with pytest.raises(BadSetup, match=r"INTENTLOG_EMBEDDER.*minilm or keyword"):
+    with pytest.raises(BadSetup, match=r"INTENTLOG_EMBEDDER.*minilm, keyword, openai"):
         embedder_name("word2vec")
     with pytest.raises(BadSetup, match="INTENTLOG_EMBEDDER"):
         await load_embedder("")
@@ -101,8 +101,8 @@ async def test_any_text_is_a_valid_query(embedder: Embedder):
             assert isinstance(vector, Sparse)
             assert len(set(vector.indices)) == len(vector.values)
         else:
-            assert len(vector) == embedder.dimensions
-            assert math.hypot(*vector) == pytest.approx(1, abs=1e-4)
+            assert len(vector.dense) == embedder.dimensions
+            assert math.hypot(*vector.dense) == pytest.approx(1, abs=1e-4)
 
 
 async def test_a_passage_has_the_same_vector_in_any_company(embedder: Embedder):
@@ -136,7 +136,7 @@ async def test_minilm_finds_meaning_without_a_shared_word(minilm: Embedder, tmp_
 
 async def test_minilm_gives_an_overlong_passage_a_unit_vector(minilm: Embedder):
     (vector,) = await minilm.embed_passages(["a[0]=b;" * 114])
-    assert dot(vector, vector) == pytest.approx(1, abs=1e-4)
+    assert dot(vector.dense, vector.dense) == pytest.approx(1, abs=1e-4)
 
 
 class RefusingHub(HTTPServer):
@@ -201,6 +201,7 @@ async def test_the_model_runs_at_a_lower_priority_than_the_caller():
     before, threads = os.nice(0), set(threading.enumerate())
     embedder = await load_embedder("minilm")
     await embedder.embed_query("walrus")
-    [its] = [t for t in set(threading.enumerate()) - threads if t.name == "intentlog-embedder"]
-    assert os.getpriority(os.PRIO_PROCESS, its.native_id) == min(19, before + 10)
+    its = [t for t in set(threading.enumerate()) - threads if t.name == "intentlog-embedder"]
+    priorities = sorted(os.getpriority(os.PRIO_PROCESS, thread.native_id) for thread in its)
+    assert priorities == [before, min(19, before + 10)]  # That of BM25, and the model's.
     assert os.nice(0) == before

@@ -14,11 +14,13 @@ from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.stores.embedders import Sparse
 from intentlog.stores.index import (
     SERVER_VERSION_MIN,
+    Among,
     Index,
     Place,
     layout,
     open_index,
 )
+from intentlog.stores.index.contract import Hybrid
 from intentlog.stores.index.server import ServerIndex
 from tests.stores.points import EAST, EPISODE, NORTH, NORTH_EAST, closing_index, places, point
 
@@ -57,7 +59,7 @@ async def test_search_returns_the_nearest_places_best_first(index: Index, name: 
     far, near, exact = point(NORTH), point(NORTH_EAST), point(EAST)
     await index.upsert(name, [far, near, exact])
 
-    matches = await index.search(name, [3.0, 0.0], workspace_id=1, limit=2)
+    matches = await index.search(name, [3.0, 0.0], Among(1), 2)
 
     assert [match.place for match in matches] == [exact.place, near.place]
     assert [match.score for match in matches] == pytest.approx([1, 0.5**0.5], abs=1e-3)
@@ -77,7 +79,10 @@ async def test_sparse_search_favours_rare_terms(index: Index, name: str):
     assert await index.present(name, [wordless.id]) == {wordless.id}
 
 
-@pytest.mark.parametrize(("dimensions", "vector"), [(2, EAST), (None, Sparse([1], [1.0]))])
+@pytest.mark.parametrize(
+    ("dimensions", "vector"),
+    [(2, EAST), (None, Sparse([1], [1.0])), (2, Hybrid(EAST, Sparse([1], [1.0])))],
+)
 async def test_search_stays_in_its_workspace_and_episode(index: Index, name, dimensions, vector):
     await index.create(name, dimensions)
     here, nearby = point(vector), point(vector, episode_id=uuid4())
@@ -91,15 +96,31 @@ async def test_search_stays_in_its_workspace_and_episode(index: Index, name, dim
     assert await places(index, name, vector, workspace_id=0, episode_id=EPISODE) == []
 
 
+async def test_a_hybrid_query_finds_by_either_side_within_its_filters(index: Index, name: str):
+    await index.create(name, 2)
+    word, other = Sparse([1], [1.0]), Sparse([2], [1.0])
+    near, worded = point(Hybrid(EAST, other)), point(Hybrid(NORTH, word))
+    worded = worded._replace(place=worded.place._replace(agent="b", type="B", created_at_ms=5))
+    await index.upsert(name, [near, worded, *(point(Hybrid(NORTH, other)) for _ in range(3))])
+
+    query = Hybrid(EAST, word)
+    assert set(await places(index, name, query, limit=2)) == {near.place, worded.place}
+    assert await places(index, name, Hybrid(EAST, Sparse([], [])), limit=1) == [near.place]
+    for only in ({"agent": "b"}, {"type": "B"}, {"since_ms": 5, "until_ms": 6}):
+        assert await places(index, name, query, **only) == [worded.place]
+    assert await places(index, name, query, until_ms=5) == []
+    assert worded.place not in await places(index, name, query, since_ms=6)
+
+
 async def test_a_score_reveals_nothing_of_another_workspace(index: Index, name: str):
     await index.create(name, None)
     word = Sparse([1], [1.0])
     await index.upsert(name, [point(word), point(Sparse([2], [1.0]))])
-    (before,) = await index.search(name, word, workspace_id=1, limit=10)
+    (before,) = await index.search(name, word, Among(1), 10)
 
     await index.upsert(name, [point(word, workspace_id=2) for _ in range(5)])
 
-    assert await index.search(name, word, workspace_id=1, limit=10) == [before]
+    assert await index.search(name, word, Among(1), 10) == [before]
 
 
 async def test_writes_are_repeatable(index: Index, name: str):
@@ -164,7 +185,7 @@ async def test_only_create_makes_a_collection(index: Index, name: str):
     for call in (
         lambda: index.upsert(name, [point()]),
         lambda: index.delete(name, [uuid4()]),
-        lambda: index.search(name, EAST, workspace_id=1, limit=1),
+        lambda: index.search(name, EAST, Among(1), 1),
         lambda: index.scroll(name, after=None, limit=1),
         lambda: index.present(name, [uuid4()]),
         lambda: index.write_mark(name, 1),

@@ -16,6 +16,7 @@ import pytest
 from intentlog.protocol.errors import Unavailable
 from intentlog.stores.embedders import Sparse, Vector
 from intentlog.stores.index import (
+    Among,
     Index,
     IndexInUse,
     layout,
@@ -45,11 +46,13 @@ async def test_the_folder_has_one_owner_at_a_time(embedded: Index, tmp_path: Pat
         assert await successor.read_mark("c") == 7
 
 
-def test_the_embedded_engine_indexes_every_filtered_key(tmp_path: Path):
+def test_the_embedded_engine_indexes_the_keys_that_narrow_most(tmp_path: Path):
     with closing(Folder(tmp_path)) as folder:
         folder.create("c", 2)
         with folder.shard("c") as shard:
-            assert set(shard.info().payload_schema) == set(layout.search_filter(1, EPISODE))
+            assert set(shard.info().payload_schema) == set(
+                layout.required_values(Among(1, EPISODE))
+            )
 
 
 async def test_a_deleted_dense_vector_leaves_the_disk(embedded: Index, tmp_path: Path):

@@ -12,6 +12,7 @@ from qdrant_client import AsyncQdrantClient
 
 from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.stores.index import (
+    Among,
     Index,
     layout,
     open_index,
@@ -111,7 +112,7 @@ async def test_the_loser_of_a_create_race_indexes_every_filtered_key(qdrant, rem
     }
 
     await remote.create("c", 2)
-    await remote.search("c", EAST, workspace_id=1, episode_id=EPISODE, limit=1)
+    await remote.search("c", EAST, Among(1, EPISODE, "agent", "NOTE", 1, 2), 1)
 
     indexes = map(json.loads, qdrant.bodies("PUT /collections/c/index"))
     (query,) = map(json.loads, qdrant.bodies("POST /collections/c/points/query"))

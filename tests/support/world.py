@@ -23,6 +23,7 @@ from intentlog.coordinator.search import Search
 from intentlog.coordinator.worker import Worker
 from intentlog.local import free_port
 from intentlog.protocol.queue import partition_of
+from intentlog.protocol.views import SearchRequest
 from intentlog.recovery.check import check
 from intentlog.recovery.status import read_status
 from intentlog.recovery.sweep import sweep
@@ -243,8 +244,8 @@ class World:
             pass
 
     async def find(self, query, limit=10):
-        hits = await (await self.search()).find(1, query, episode_id=None, limit=limit)
-        return [hit.text for hit in hits]
+        ranking = await (await self.search()).find(1, SearchRequest(query, limit=limit))
+        return [hit.text for hit in ranking.items]
 
     async def check(self, *, repair=False):
         """Return the kinds of what `check` finds, with a `+` after each that it repaired."""

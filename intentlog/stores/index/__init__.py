@@ -8,9 +8,18 @@ import asyncio
 from pathlib import Path
 
 from intentlog.protocol.errors import BadSetup
-from intentlog.stores.index.contract import Index, IndexInUse, Match, Place, Point
+from intentlog.stores.index.contract import Among, Index, IndexInUse, Match, Place, Point
 
-__all__ = ["SERVER_VERSION_MIN", "Index", "IndexInUse", "Match", "Place", "Point", "open_index"]
+__all__ = [
+    "SERVER_VERSION_MIN",
+    "Among",
+    "Index",
+    "IndexInUse",
+    "Match",
+    "Place",
+    "Point",
+    "open_index",
+]
 
 SERVER_VERSION_MIN = (1, 19)  # For counting a word's rarity within one workspace.
 

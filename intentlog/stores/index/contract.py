@@ -12,7 +12,23 @@ class Sparse(NamedTuple):
     values: list[float]
 
 
-Vector = list[float] | Sparse
+class Hybrid(NamedTuple):
+    dense: list[float]
+    sparse: Sparse
+
+
+Vector = list[float] | Sparse | Hybrid
+
+
+class Among(NamedTuple):
+    """Which points a search may find. Time is from `since_ms` to just before `until_ms`."""
+
+    workspace_id: int
+    episode_id: UUID | None = None
+    agent: str | None = None
+    type: str | None = None
+    since_ms: int | None = None
+    until_ms: int | None = None
 
 
 class Place(NamedTuple):
@@ -56,8 +72,9 @@ class Index(Protocol):
         """Return a server's major and minor version. The embedded engine gives None."""
 
     async def create(self, collection: str, dimensions: int | None) -> None:
-        """Make sure that the collection and its payload indexes exist. `None` means sparse.
+        """Make sure that the collection and its payload indexes exist.
 
+        It takes sparse vectors and, unless `dimensions` is None, dense ones.
         Raises `BadSetup` if it exists with another shape.
         """
 
@@ -70,18 +87,10 @@ class Index(Protocol):
     async def delete(self, collection: str, ids: Sequence[UUID]) -> None:
         """Remove points durably. Unknown ids are ignored."""
 
-    async def search(
-        self,
-        collection: str,
-        query: Vector,
-        *,
-        workspace_id: int,
-        episode_id: UUID | None = None,
-        limit: int,
-    ) -> list[Match]:
-        """Return one workspace's nearest points, best first.
+    async def search(self, collection: str, query: Vector, among: Among, limit: int) -> list[Match]:
+        """Return the nearest points, best first. The engine fuses a hybrid query's two rankings.
 
-        A sparse term's rarity is counted within that workspace. Counted over the collection, it
+        A sparse term's rarity is counted within the workspace. Counted over the collection, it
         would let a score reveal which words other workspaces use.
         """
 

@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 from uuid import UUID
 
 import qdrant_edge as edge
@@ -18,7 +18,7 @@ import qdrant_edge as edge
 from intentlog.metrics import store_call
 from intentlog.protocol.errors import IntentlogError, Unavailable
 from intentlog.stores.index import layout
-from intentlog.stores.index.contract import Match, Place, Point, Sparse, Vector
+from intentlog.stores.index.contract import Among, Match, Place, Point, Sparse, Vector
 from intentlog.stores.index.folder import Folder
 from intentlog.stores.index.thread import SerialThread
 
@@ -68,19 +68,10 @@ class EmbeddedIndex:
         for some in layout.id_slices(ids):
             await self._on_shard(collection, partial(_delete, some))
 
-    async def search(
-        self,
-        collection: str,
-        query: Vector,
-        *,
-        workspace_id: int,
-        episode_id: UUID | None = None,
-        limit: int,
-    ) -> list[Match]:
-        if layout.matches_nothing(query):
+    async def search(self, collection: str, query: Vector, among: Among, limit: int) -> list[Match]:
+        if not layout.sides(query):
             return []
-        search = partial(_search, query, workspace_id, episode_id, limit)
-        return await self._on_shard(collection, search)
+        return await self._on_shard(collection, partial(_search, query, among, limit))
 
     async def scroll(
         self, collection: str, *, after: UUID | None, limit: int
@@ -173,17 +164,21 @@ def _apply(operation: edge.UpdateOperation, shard: edge.EdgeShard) -> None:
     shard.flush()
 
 
-def _search(
-    query: Vector, workspace_id: int, episode_id: UUID | None, limit: int, shard: edge.EdgeShard
-) -> list[Match]:
-    rarity = edge.IdfParams(corpus=_filter(workspace_id, None))
-    request = edge.QueryRequest(
-        limit=limit,
-        query=edge.Query.Nearest(_vector(query), using=layout.vector_name(query)),
-        filter=_filter(workspace_id, episode_id),
-        params=edge.SearchParams(idf=rarity) if isinstance(query, Sparse) else None,
-        with_payload=True,
-    )
+def _search(query: Vector, among: Among, limit: int, shard: edge.EdgeShard) -> list[Match]:
+    rarity = edge.SearchParams(idf=edge.IdfParams(corpus=_filter(Among(among.workspace_id))))
+    sides: list[dict[str, Any]] = [
+        {
+            "query": edge.Query.Nearest(_vector(side), using=name),
+            "filter": _filter(among),
+            "params": rarity if isinstance(side, Sparse) else None,
+        }
+        for name, side in layout.sides(query).items()
+    ]
+    asked = sides[0]
+    if len(sides) > 1:
+        both = [edge.Prefetch(max(limit, layout.CANDIDATES_MIN), **side) for side in sides]
+        asked = {"prefetches": both, "query": edge.Fusion.Dbsf()}
+    request = edge.QueryRequest(limit=limit, with_payload=True, **asked)
     return [Match(layout.place_of(point.payload), point.score) for point in shard.query(request)]
 
 
@@ -202,20 +197,25 @@ def _read_mark(shard: edge.EdgeShard) -> int:
     return layout.mark_of(records[0].payload) if records else 0
 
 
-def _filter(workspace_id: int, episode_id: UUID | None) -> edge.Filter:
+def _filter(among: Among) -> edge.Filter:
     conditions: list[edge.ConditionType] = [
         edge.FieldCondition(key, match=edge.MatchValue(value))
-        for key, value in layout.search_filter(workspace_id, episode_id).items()
+        for key, value in layout.required_values(among).items()
     ]
+    if among.since_ms is not None or among.until_ms is not None:
+        period = edge.RangeFloat(gte=among.since_ms, lt=among.until_ms)
+        conditions.append(edge.FieldCondition(layout.TIME_KEY, range=period))
     return edge.Filter(must=conditions)
 
 
-def _vector(vector: Vector) -> list[float] | edge.SparseVector:
+def _vector(vector: list[float] | Sparse) -> list[float] | edge.SparseVector:
     if isinstance(vector, Sparse):
         return edge.SparseVector(vector.indices, vector.values)
     return vector
 
 
 def _point(point: Point) -> edge.Point:
-    vectors: dict[str, edge.NamedVector] = {layout.vector_name(point.vector): _vector(point.vector)}
+    vectors: dict[str, edge.NamedVector] = {
+        name: _vector(vector) for name, vector in layout.named(point.vector).items()
+    }
     return edge.Point(point.id, vectors, layout.payload_of(point.place))

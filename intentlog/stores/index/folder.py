@@ -25,7 +25,11 @@ from intentlog.protocol.errors import Unavailable
 from intentlog.stores.index import layout
 from intentlog.stores.index.contract import IndexInUse
 
-_SCHEMA_TYPES = {"integer": edge.PayloadSchemaType.Integer, "uuid": edge.PayloadSchemaType.Uuid}
+# The engine scans whatever these leave. Further indexes would slow every write, to little gain.
+_INDEXES = {
+    "workspace_id": edge.PayloadSchemaType.Integer,
+    "episode_id": edge.PayloadSchemaType.Uuid,
+}
 
 
 class _Pin:
@@ -94,8 +98,8 @@ class Folder:
             return
         self.drop(collection)
         with closing(edge.EdgeShard.create(str(manifest.parent), _config(dimensions))) as shard:
-            for key, kind in layout.PAYLOAD_INDEXES.items():
-                shard.update(edge.UpdateOperation.create_field_index(key, _SCHEMA_TYPES[kind]))
+            for key, kind in _INDEXES.items():
+                shard.update(edge.UpdateOperation.create_field_index(key, kind))
             shard.flush()
         draft = manifest.with_suffix(".draft")
         draft.write_text(json.dumps({"dimensions": dimensions}))
@@ -162,11 +166,11 @@ class Folder:
 def _config(dimensions: int | None) -> edge.EdgeConfig:
     # Every write is flushed before it is confirmed, so a write-ahead log would add nothing but
     # 64 MiB of files and one more copy of vectors that may have to be erased.
+    sparse = {layout.SPARSE: edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)}
     if dimensions is None:
-        sparse = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
-        return edge.EdgeConfig(sparse_vectors={layout.SPARSE: sparse}, wal_enabled=False)
-    dense = edge.EdgeVectorParams(size=dimensions, distance=edge.Distance.Cosine)
-    return edge.EdgeConfig(vectors={layout.DENSE: dense}, wal_enabled=False)
+        return edge.EdgeConfig(sparse_vectors=sparse, wal_enabled=False)
+    dense = {layout.DENSE: edge.EdgeVectorParams(size=dimensions, distance=edge.Distance.Cosine)}
+    return edge.EdgeConfig(vectors=dense, sparse_vectors=sparse, wal_enabled=False)
 
 
 def _sync(path: Path) -> None:

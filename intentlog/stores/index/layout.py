@@ -6,14 +6,23 @@ from typing import Any
 from uuid import UUID
 
 from intentlog.protocol.errors import BadSetup
-from intentlog.stores.index.contract import Place, Point, Sparse, Vector
+from intentlog.stores.index.contract import Among, Hybrid, Place, Point, Sparse, Vector
 
-# Vectors are named so that one point can later carry both kinds.
 DENSE = "dense"
 SPARSE = "sparse"
 
 # Qdrant Cloud refuses a filter on a key that has no index of the matching type.
-PAYLOAD_INDEXES = {"workspace_id": "integer", "episode_id": "uuid"}
+TIME_KEY = "created_at_ms"
+PAYLOAD_INDEXES = {
+    "workspace_id": "integer",
+    "episode_id": "uuid",
+    "agent": "keyword",
+    "type": "keyword",
+    TIME_KEY: "integer",
+}
+
+# How deep each side of a hybrid search goes, at least, so that its scores have a spread to fuse by.
+CANDIDATES_MIN = 100
 
 # The mark is a point with no vector and no workspace, which no search can find. An integer id
 # cannot collide with a UUID, and sorts before them all, so a scroll starts beyond it.
@@ -53,20 +62,29 @@ def mark_of(payload: Mapping[str, Any] | None) -> int:
     return int((payload or {})[MARK_KEY])
 
 
-def vector_name(vector: Vector) -> str:
-    return SPARSE if isinstance(vector, Sparse) else DENSE
+def named(vector: Vector) -> dict[str, list[float] | Sparse]:
+    if isinstance(vector, Hybrid):
+        return {DENSE: vector.dense, SPARSE: vector.sparse}
+    return {SPARSE if isinstance(vector, Sparse) else DENSE: vector}
 
 
-def matches_nothing(query: Vector) -> bool:
-    return isinstance(query, Sparse) and not query.indices
+def sides(query: Vector) -> dict[str, list[float] | Sparse]:
+    """Return the parts of a query that can match. One of stop words alone has no terms."""
+    return {
+        name: side
+        for name, side in named(query).items()
+        if not isinstance(side, Sparse) or side.indices
+    }
 
 
-def search_filter(workspace_id: int, episode_id: UUID | None) -> dict[str, int | str]:
-    """Return the payload values that a match must have."""
-    required: dict[str, int | str] = {"workspace_id": workspace_id}
-    if episode_id is not None:
-        required["episode_id"] = str(episode_id)
-    return required
+def required_values(among: Among) -> dict[str, int | str]:
+    values: dict[str, int | str | None] = {
+        "workspace_id": among.workspace_id,
+        "episode_id": str(among.episode_id) if among.episode_id else None,
+        "agent": among.agent,
+        "type": among.type,
+    }
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def first_id_after(after: UUID | None) -> UUID | None:
@@ -95,7 +113,7 @@ def point_slices(points: Sequence[Point]) -> Iterator[list[Point]]:
 
 
 def _json_bytes_max(point: Point) -> int:
-    vector, place = point.vector, point.place
-    numbers = 2 * len(vector.indices) if isinstance(vector, Sparse) else len(vector)
+    place, parts = point.place, named(point.vector).values()
+    numbers = sum(2 * len(p.indices) if isinstance(p, Sparse) else len(p) for p in parts)
     # The longest float takes 24 bytes and a comma, and the longest escaped character takes 12.
     return 512 + 25 * numbers + 12 * (len(place.agent) + len(place.type))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from http import HTTPStatus
 from uuid import UUID
 
@@ -16,7 +17,7 @@ from intentlog.environment import check_header, trusting
 from intentlog.metrics import store_call
 from intentlog.protocol.errors import BadSetup, Unavailable
 from intentlog.stores.index import layout
-from intentlog.stores.index.contract import Match, Place, Point, Sparse, Vector
+from intentlog.stores.index.contract import Among, Match, Place, Point, Sparse, Vector
 
 DEADLINE_SECONDS = 30
 
@@ -84,28 +85,29 @@ class ServerIndex:
                 result = await self._client.delete(collection, selector, wait=True)
             _require_completed(result)
 
-    async def search(
-        self,
-        collection: str,
-        query: Vector,
-        *,
-        workspace_id: int,
-        episode_id: UUID | None = None,
-        limit: int,
-    ) -> list[Match]:
-        if layout.matches_nothing(query):
-            return []
-        rarity = models.IdfCorpusParams(corpus=_filter(workspace_id, None))
-        params = models.SearchParams(idf=rarity) if isinstance(query, Sparse) else None
-        async with self._calling("search", collection):
-            found = await self._client.query_points(
-                collection,
-                _vector(query),
-                using=layout.vector_name(query),
-                query_filter=_filter(workspace_id, episode_id),
-                search_params=params,
-                limit=limit,
+    async def search(self, collection: str, query: Vector, among: Among, limit: int) -> list[Match]:
+        rarity = models.IdfCorpusParams(corpus=_filter(Among(among.workspace_id)))
+        sides = [
+            models.Prefetch(
+                query=_vector(side),
+                using=name,
+                filter=_filter(among),
+                params=models.SearchParams(idf=rarity) if isinstance(side, Sparse) else None,
+                limit=max(limit, layout.CANDIDATES_MIN),
             )
+            for name, side in layout.sides(query).items()
+        ]
+        if not sides:
+            return []
+        ask = partial(self._client.query_points, collection, limit=limit)
+        async with self._calling("search", collection):
+            if len(sides) > 1:
+                found = await ask(models.FusionQuery(fusion=models.Fusion.DBSF), prefetch=sides)
+            else:
+                [one] = sides
+                found = await ask(
+                    one.query, using=one.using, query_filter=one.filter, search_params=one.params
+                )
             return [Match(layout.place_of(point.payload), point.score) for point in found.points]
 
     async def scroll(
@@ -150,16 +152,14 @@ class ServerIndex:
 
     async def _create_unless_beaten(self, collection: str, dimensions: int | None) -> None:
         dense: dict[str, models.VectorParams] = {}
-        sparse: dict[str, models.SparseVectorParams] = {}
-        if dimensions is None:
-            sparse[layout.SPARSE] = models.SparseVectorParams(modifier=models.Modifier.IDF)
-        else:
+        sparse = {layout.SPARSE: models.SparseVectorParams(modifier=models.Modifier.IDF)}
+        if dimensions is not None:
             dense[layout.DENSE] = models.VectorParams(
                 size=dimensions, distance=models.Distance.COSINE
             )
         try:
             await self._client.create_collection(
-                collection, vectors_config=dense, sparse_vectors_config=sparse or None
+                collection, vectors_config=dense, sparse_vectors_config=sparse
             )
         except UnexpectedResponse as error:
             if error.status_code != HTTPStatus.CONFLICT:
@@ -219,24 +219,29 @@ def _require_completed(result: models.UpdateResult) -> None:
 
 
 def _has_shape(params: models.CollectionParams, dimensions: int | None) -> bool:
-    if dimensions is None:
-        sparse = (params.sparse_vectors or {}).get(layout.SPARSE)
-        return sparse is not None and sparse.modifier == models.Modifier.IDF
+    sparse = (params.sparse_vectors or {}).get(layout.SPARSE)
+    if sparse is None or sparse.modifier != models.Modifier.IDF:
+        return False
     dense = params.vectors.get(layout.DENSE) if isinstance(params.vectors, dict) else None
+    if dimensions is None:
+        return dense is None
     return (
         dense is not None and dense.size == dimensions and dense.distance == models.Distance.COSINE
     )
 
 
-def _filter(workspace_id: int, episode_id: UUID | None) -> models.Filter:
+def _filter(among: Among) -> models.Filter:
     conditions: list[models.Condition] = [
         models.FieldCondition(key=key, match=models.MatchValue(value=value))
-        for key, value in layout.search_filter(workspace_id, episode_id).items()
+        for key, value in layout.required_values(among).items()
     ]
+    if among.since_ms is not None or among.until_ms is not None:
+        period = models.Range(gte=among.since_ms, lt=among.until_ms)
+        conditions.append(models.FieldCondition(key=layout.TIME_KEY, range=period))
     return models.Filter(must=conditions)
 
 
-def _vector(vector: Vector) -> list[float] | models.SparseVector:
+def _vector(vector: list[float] | Sparse) -> list[float] | models.SparseVector:
     if isinstance(vector, Sparse):
         return models.SparseVector(indices=vector.indices, values=vector.values)
     return vector
@@ -245,6 +250,6 @@ def _vector(vector: Vector) -> list[float] | models.SparseVector:
 def _point(point: Point) -> models.PointStruct:
     return models.PointStruct(
         id=str(point.id),
-        vector={layout.vector_name(point.vector): _vector(point.vector)},
+        vector={name: _vector(vector) for name, vector in layout.named(point.vector).items()},
         payload=layout.payload_of(point.place),
     )

@@ -6,6 +6,7 @@ or restored shows an older mark than Postgres, and exactly the batches past that
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
+from uuid import UUID
 
 from intentlog.protocol.rows import SegmentRow
 from intentlog.stores.postgres.database import Connection, Database
@@ -14,6 +15,7 @@ from intentlog.stores.postgres.tables import columns
 
 _STUCK_RETRY_SECONDS = 60
 _REOPEN_AT_ONCE = 2000
+_LAG_BATCHES_READ = 32
 
 
 class IndexRow(NamedTuple):
@@ -174,3 +176,37 @@ async def reopen(tx: Connection, after_mark: int, limit: int | None) -> int:
 async def collections(database: Database) -> list[str]:
     """Return every collection that may hold points, be it active, being built or not dropped."""
     return [row[0] for row in await database.fetch("SELECT collection FROM intentlog.indexes")]
+
+
+async def lag_seconds(
+    database: Database, workspace_id: int, episode_id: UUID | None
+) -> float | None:
+    """Return how long this workspace's, or episode's, writes have waited for the index, if any do.
+
+    Only the head of the backlog is read. Past it, any batch is taken to be this workspace's.
+    """
+    [(seconds,)] = await database.fetch(
+        """
+        WITH head AS MATERIALIZED (
+            SELECT *, row_number() OVER (ORDER BY id) AS place FROM (
+                (SELECT id, committed_at FROM intentlog.batches
+                 WHERE phase = 'coordinated' ORDER BY id LIMIT $3)
+                UNION ALL
+                (SELECT id, committed_at FROM intentlog.batches
+                 WHERE phase = 'committed' ORDER BY id LIMIT $3)
+            ) waiting ORDER BY id
+        )
+        SELECT (
+            SELECT greatest(extract(epoch FROM now() - committed_at), 0)::float8 FROM head
+            WHERE place >= $3 OR EXISTS (
+                SELECT FROM intentlog.segments s JOIN intentlog.episodes e ON e.id = s.episode_id
+                WHERE s.batch_id = head.id AND s.searchable AND e.workspace_id = $1
+                  AND e.id = coalesce($2, e.id)
+            ) LIMIT 1
+        )
+        """,
+        workspace_id,
+        episode_id,
+        _LAG_BATCHES_READ,
+    )
+    return None if seconds is None else float(seconds)

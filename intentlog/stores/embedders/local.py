@@ -1,11 +1,10 @@
-"""Turn text into vectors: by meaning (`minilm`) or by words (`keyword`).
+"""The embedders that run in this process: by meaning (MiniLM) and by words (BM25).
 
 The libraries are slow to import, so each is loaded with the embedder that needs it.
 """
 
 import asyncio
 import logging
-import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -14,11 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
 
-from intentlog.protocol.errors import BadSetup, IntentlogError, Unavailable
+from intentlog.protocol.errors import IntentlogError, Unavailable
+from intentlog.stores.embedders.contract import Embedder, encodable, mean_direction
 from intentlog.stores.index.contract import Sparse, Vector
 from intentlog.stores.index.thread import SerialThread
-
-__all__ = ["Embedder", "Sparse", "Vector", "embedder_name", "load_embedder"]
 
 T = TypeVar("T")
 
@@ -26,25 +24,7 @@ EMBED_DEADLINE_SECONDS = 60
 LOAD_DEADLINE_SECONDS = 1800  # The first load downloads 90 MB.
 
 
-class Embedder(Protocol):
-    name: str
-    """Identifies the vector space. Vectors made under different names must never be compared."""
-
-    dimensions: int | None
-    """`None` for sparse vectors."""
-
-    async def embed_passages(self, texts: Sequence[str]) -> list[Vector]: ...
-
-    async def embed_query(self, text: str) -> Vector: ...
-
-
-def embedder_name(setting: str) -> str:
-    """Return the name that `load_embedder(setting)` would have, without loading anything."""
-    return _model_class(setting).name
-
-
-async def load_embedder(setting: str) -> Embedder:
-    model_class = _model_class(setting)
+async def load(model_class: "type[_Model]") -> Embedder:
     thread = SerialThread("intentlog-embedder")
     try:
         model = await _run(thread, model_class, "load", LOAD_DEADLINE_SECONDS)
@@ -78,18 +58,21 @@ class _ThreadedEmbedder:
         vectors: list[Vector] = []
         step = self._model.slice_passages
         for start in range(0, len(texts), step):
-            some = [_encodable(text) for text in texts[start : start + step]]
+            some = [encodable(text) for text in texts[start : start + step]]
             vectors += await self._embed(partial(self._model.passages, some))
         return vectors
 
     async def embed_query(self, text: str) -> Vector:
-        return await self._embed(partial(self._model.query, _encodable(text)))
+        return await self._embed(partial(self._model.query, encodable(text)))
+
+    async def close(self) -> None:
+        self._thread.stop()
 
     async def _embed(self, call: Callable[[], T]) -> T:
         return await _run(self._thread, call, "embed a text", EMBED_DEADLINE_SECONDS)
 
 
-class _Keyword:
+class Keyword:
     """BM25 term weights. The index supplies the other half of the score, each term's rarity."""
 
     name: ClassVar[str] = "keyword:bm25"
@@ -110,7 +93,7 @@ class _Keyword:
         return Sparse(vector.indices, vector.values)
 
 
-class _MiniLM:
+class MiniLM:
     """all-MiniLM-L6-v2, run by fastembed on the CPU."""
 
     REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -167,10 +150,7 @@ class _MiniLM:
         if self._model.token_count(text) < self.TOKENS_MAX:
             return self.query(text)
         middle = len(text) // 2
-        halves = zip(self._passage(text[:middle]), self._passage(text[middle:]), strict=True)
-        total = [first + second for first, second in halves]
-        length = math.hypot(*total)
-        return [number / length for number in total]
+        return mean_direction(self._passage(text[:middle]), self._passage(text[middle:]))
 
     def _download(self, cache: Path) -> Path:
         """Fetch what the cache lacks. fastembed would do so too, but cannot pin a commit."""
@@ -191,24 +171,10 @@ class _MiniLM:
         return paths[0].parent
 
 
-_MODELS: dict[str, type[_Model]] = {"minilm": _MiniLM, "keyword": _Keyword}
-
-
-def _model_class(setting: str) -> type[_Model]:
-    if setting not in _MODELS:
-        raise BadSetup(f"INTENTLOG_EMBEDDER is {setting!r}. Set it to {' or '.join(_MODELS)}.")
-    return _MODELS[setting]
-
-
 def _cache_folder() -> Path:
     if chosen := os.environ.get("INTENTLOG_CACHE_DIR"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "intentlog"
-
-
-def _encodable(text: str) -> str:
-    """Replace lone surrogates, which JSON can carry and both tokenizers refuse."""
-    return text.encode(errors="replace").decode()
 
 
 async def _run(thread: SerialThread, call: Callable[[], T], action: str, seconds: float) -> T:

@@ -1,0 +1,75 @@
+"""Search, as a caller sees it."""
+
+from datetime import datetime, timedelta
+
+import pytest
+
+from benchmarks.recall import ranks, recall
+from intentlog import InvalidRequest
+from intentlog.protocol.views import SearchRequest
+from intentlog.stores.postgres import indexing
+from tests.support.world import intent
+
+
+async def test_hybrid_finds_both_a_paraphrase_and_an_exact_code(world):
+    async with world.serving(INTENTLOG_EMBEDDER="minilm"), world.client() as log:
+        found = await ranks(log)
+        filler = "The meeting went on about nothing much. " * 100
+        episode = await log.open_episode(agent="a")
+        long = await episode.append(f"{filler}Then came ERR_9917. {filler}", wait="complete")
+        [hit] = await log.search("ERR_9917", limit=1)
+    assert (hit.node_id, "ERR_9917" in hit.text, len(hit.text) <= 800) == (long.node_id, True, True)
+    assert (
+        recall(found["hybrid", "paraphrase"], 5) >= 0.8 > recall(found["keyword", "paraphrase"], 5)
+    )
+    assert recall(found["hybrid", "exact"], 1) >= 0.9 > recall(found["meaning", "exact"], 1)
+
+
+async def test_filters(service, processes):
+    async with service.client() as log:
+        episode = await log.open_episode(agent="a")
+        for text, options in {"0": {}, "1": {"agent": "b"}, "2": {"type": "REASONING"}}.items():
+            await episode.append(f"walrus {text}", wait="complete", **options)
+        times = [segment.created_at async for segment in episode.segments()]
+
+        async def found(**only):
+            return sorted(hit.sequence_index for hit in await log.search("walrus", **only))
+
+        assert await found(agent="a") == [0, 2]
+        assert await found(agent="a", type="CONVERSATION", episode_id=episode.id) == [0]
+        assert await found(since=times[1]) == [1, 2]
+        assert await found(since=times[1], until=times[2]) == [1]
+        assert await found(until=times[0] - timedelta(days=36_500)) == []
+        for bad in ({"since": datetime(2026, 1, 1)}, {"mode": "meaning"}, {"type": "NOTE"}):  # noqa: DTZ001
+            with pytest.raises(InvalidRequest):
+                await found(**bad)
+
+    options = ("--agent", "b", "--since", "1h", "--until", "2999-01-01", "--mode", "keyword")
+    done = await processes.run("search", "walrus", *options, "--json", env=service.env)
+    assert ([hit["text"] for hit in done.json()], done.err) == (["walrus 1"], "")
+
+
+async def test_results_say_when_the_index_is_behind(world, processes, monkeypatch):
+    async def behind(workspace_id=1, episode_id=None):
+        ranking = await (await world.search()).find(workspace_id, SearchRequest("x", episode_id))
+        return ranking.behind
+
+    indexed = await world.new_episode(b"walrus")
+    await world.index_all()
+    await world.write((intent(indexed, "append", index=False), b"never searchable"))
+    assert not await behind()
+    await world.new_episode(b"walrus")
+    assert [await behind(), await behind(1, indexed), await behind(2)] == [True, False, False]
+    await world.new_episode(b"walrus")
+    with monkeypatch.context() as patch:
+        patch.setattr(indexing, "_LAG_BATCHES_READ", 2)
+        assert await behind(2)  # Past the head of the backlog, it cannot tell.
+
+    await world.index_all()
+    await (await world.search()).index.drop((await indexing.find(world.stores.database)).collection)
+    assert await behind()
+    await world.close_search()
+    await world.write((intent(indexed, "append"), b"x"))
+    async with world.serving(["api"]):
+        done = await processes.run("search", "walrus", env=world.env)
+    assert "The index is behind by" in done.err
