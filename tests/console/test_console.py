@@ -7,6 +7,7 @@ from playwright.async_api import expect
 
 from intentlog import Client
 from intentlog.protocol.text import MESSAGE_MEDIA_TYPE
+from intentlog.protocol.verify import verify_proof
 from intentlog.stores.postgres import tokens
 from tests.support.proxy import Proxy
 from tests.support.world import intent
@@ -36,7 +37,7 @@ async def downloaded(page, press):
     return await (await download.value).path()
 
 
-async def test_the_record_stays_text_and_a_token_gets_only_its_scopes(service, page, processes):
+async def test_the_record_stays_text_and_a_token_gets_only_its_scopes(service, page):
     huge = "é€" * 400_000
     async with Client.from_env(service.env) as log:
         episode = await log.open_episode(agent=MARKUP, title=f"{MARKUP}\u202e" + "W" * 900)
@@ -92,7 +93,7 @@ async def test_the_record_stays_text_and_a_token_gets_only_its_scopes(service, p
     await expect(page.locator("aside")).to_contain_text(seal.episode_root_hash)
     for name in ("Download proof", "Download inclusion proof"):
         proof = await downloaded(page, button(page, name))
-        assert (await processes.run("verify", proof)).code == 0
+        assert verify_proof(json.loads(proof.read_bytes())).ok
     await button(page, "Verify").click()
     await expect(page.locator("aside")).to_contain_text("Verified.")
     await page.get_by_role("link", name="Next page").click()
