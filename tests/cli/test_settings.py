@@ -80,7 +80,7 @@ def test_every_secret_can_be_in_a_file_however_it_was_saved(tmp_path, monkeypatc
             (tmp_path / name).write_bytes((value + end).encode(encoding))
         return {f"{name}_FILE": str(tmp_path / name) for name in values}
 
-    values = {name: GOOD[name] for name in SERVICE_SECRETS}
+    values = {name: GOOD.get(name, "hunter2") for name in SERVICE_SECRETS}
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"):
         for end in ("", "\n", "\r\n", " \r\n\r\n"):
             assert with_secrets(in_files(values, encoding, end)) == values
