@@ -18,12 +18,17 @@ PRINTS = {
     "record.md": "['Yes, at 6.125%.']\n1\nTrue True\n",
     "erasure.md": "None True\n",
     "client.md": "99\nb'\\x89PNG'\nepisode_finished G-1\n",
+    "client.md 2": "['No await needed.']\n",
 }
 
 
 def blocks(language):
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.S | re.M)
-    return [(page.name, block) for page in PAGES for block in pattern.findall(page.read_text())]
+    return [
+        (page.name + f" {number}" * (number > 1), block)
+        for page in PAGES
+        for number, block in enumerate(pattern.findall(page.read_text()), 1)
+    ]
 
 
 def each(language):

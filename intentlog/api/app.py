@@ -15,7 +15,7 @@ from intentlog.api import (
     record,
     retrieval,
 )
-from intentlog.api.gate import Gate
+from intentlog.api.door import Door
 from intentlog.api.openapi import document
 from intentlog.api.problems import answer_errors
 from intentlog.api.requests import Backend, json_response
@@ -28,7 +28,7 @@ _ROUTES = (record, retrieval, nodes, attachments, proofs, erasure, operations, i
 def make_app(backend: Backend, settings: Settings) -> FastAPI:
     app = FastAPI(title="intentlog", openapi_url=None)
     app.state.backend, app.state.settings = backend, settings
-    app.state.gate = Gate(
+    app.state.door = Door(
         lambda asked: tokens.authenticate(backend.stores.database, asked), settings.rate_limit
     )
     described = cache(lambda: json_response(document(app)))  # Made when it is first asked for.

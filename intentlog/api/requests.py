@@ -11,7 +11,7 @@ from fastapi import Depends, Query, Request, Response, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
-from intentlog.api.gate import Gate
+from intentlog.api.door import Door
 from intentlog.api.relay import Relay
 from intentlog.api.retrieval_log import RetrievalLog
 from intentlog.coordinator.search import Search
@@ -60,9 +60,9 @@ def _needs(*scopes: str) -> Any:
         bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
     ) -> Caller:
         backend: Backend = request.app.state.backend
-        gate: Gate = request.app.state.gate
+        door: Door = request.app.state.door
         token = bearer.credentials if bearer else ""
-        principal = await gate.admit(token.encode())
+        principal = await door.admit(token.encode())
         if scopes and set(scopes).isdisjoint(principal.scopes):
             tokens.require(principal, scopes[0])
         return Caller(token, principal.token_id, principal.workspace_id, *backend)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 WORKSPACE = "dev"
 
 _WATCH_SECONDS = 2
+_TUNING = re.compile("INTENTLOG_.*_SECONDS|INTENTLOG_RATE_LIMIT|OPENAI_.*")
 
 
 async def run_dev(folder: Path, stores_only: bool) -> None:
@@ -84,6 +86,6 @@ async def local_settings(stack: LocalStack, last: Mapping[str, str]) -> dict[str
 
 
 def settings_from(env: Mapping[str, str]) -> Settings:
-    """Timings may come from outside. Where the stores are, and their credentials, may not."""
-    timings = {name: value for name, value in os.environ.items() if name.endswith("_SECONDS")}
-    return Settings.from_env(timings | dict(env))
+    """Tuning may come from outside. Where the stores are, and their credentials, may not."""
+    tuning = {name: value for name, value in os.environ.items() if _TUNING.fullmatch(name)}
+    return Settings.from_env(tuning | dict(env))

@@ -165,6 +165,7 @@ def _open_search(stores: "Stores") -> AbstractAsyncContextManager["Search"]:
                 "A running service owns the embedded index. To reach it there, set INTENTLOG_URL, "
                 "and INTENTLOG_TOKEN to a token with the scope `operate`."
             )
-        return RelayedIndex(Api(env["INTENTLOG_URL"], env["INTENTLOG_TOKEN"], TIMEOUT_SECONDS))
+        url, token, trusted = env["INTENTLOG_URL"], env["INTENTLOG_TOKEN"], "INTENTLOG_CA_BUNDLE"
+        return RelayedIndex(Api(url, token, TIMEOUT_SECONDS, env.get(trusted)))
 
     return Search.open(stores, Settings.from_env(env), through_its_owner)

@@ -124,7 +124,7 @@ def diagnose(
         )
         for store in down
     ]
-    if worker_count == 0:
+    if worker_count == 0 and {"s3", "postgres"}.isdisjoint(down):  # Or they have stepped aside.
         summary, run = "No worker is running, so no write commits.", "intentlog serve"
         causes.append(Trouble("workers", "worker", None, summary, run, "intentlognoworkers"))
     return causes + late

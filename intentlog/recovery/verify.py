@@ -1,4 +1,4 @@
-"""Verify one episode from the stores themselves: the five-test gate of §9.1, and its seal."""
+"""Verify one episode from the stores themselves: the five tests of §9.1, and its seal."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -10,8 +10,8 @@ from intentlog.protocol.nodes import Attachment, Context, Erasure, Tombstone
 from intentlog.protocol.rows import NodeRow, SegmentRow
 from intentlog.protocol.verify import remarks
 from intentlog.protocol.views import Verification
+from intentlog.recovery.check.audit import Test
 from intentlog.recovery.check.episodes import check_episode
-from intentlog.recovery.check.gate import Test
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import by_size, read_attachment, read_content
 from intentlog.stores.postgres import inventory, nodes, segments

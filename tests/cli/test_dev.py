@@ -31,6 +31,8 @@ def alive(children):
 async def test_dev_keeps_its_data_through_kill_9_and_leaves_nothing_on_ctrl_c(processes, tmp_path):
     dev, first_children = await start_dev(processes)
     first_env = read_env_file(tmp_path / ".intentlog/env")
+    link = f"/console/#token={first_env['INTENTLOG_TOKEN']}"
+    await eventually(lambda: link in dev.log.read_text())
     chat = b'{"role": "user", "content": "the walrus remembers"}'
     assert (await processes.run("import", "-", stdin=chat)).code == 0
     dev.kill()

@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 from intentlog import Client, RateLimited, Unauthorized, Unavailable
-from intentlog.api import gate
-from intentlog.api.gate import Gate
+from intentlog.api import door as door_module
+from intentlog.api.door import Door
 from intentlog.client.http import Api
 from intentlog.client.retries import retry_after
 from intentlog.stores.postgres import tokens
@@ -109,8 +109,8 @@ class Table:
         self.queries += 1
         return {token: Principal("id", 1, []) for token in asked if token.startswith(b"good")}
 
-    def gate(self, per_second):
-        return Gate(self.look_up, per_second, lambda: self.now)
+    def door(self, per_second):
+        return Door(self.look_up, per_second, lambda: self.now)
 
 
 async def admitted(door, token, tries):
@@ -123,16 +123,16 @@ async def admitted(door, token, tries):
 
 async def test_each_token_has_its_own_allowance_and_a_refusal_costs_no_query(monkeypatch):
     table = Table()
-    door = table.gate(10)
+    door = table.door(10)
     assert [await admitted(door, token, 50) for token in (b"good", b"good too")] == [10, 10]
     table.queries = 0
     assert (await admitted(door, b"good", 50), table.queries) == (0, 0)
     for pause, allowed in ((0.3, 3), (1000, 10)):
         table.now += pause
         assert await admitted(door, b"good", 50) == allowed
-    assert await admitted(table.gate(0), b"good", 1000) == 1000
+    assert await admitted(table.door(0), b"good", 1000) == 1000
 
-    slow = table.gate(0.1)
+    slow = table.door(0.1)
     await slow.admit(b"good")
     with pytest.raises(RateLimited) as raised:
         await slow.admit(b"good")
@@ -140,7 +140,7 @@ async def test_each_token_has_its_own_allowance_and_a_refusal_costs_no_query(mon
     table.now += 10
     await slow.admit(b"good")
 
-    monkeypatch.setattr(gate, "TOKENS_KEPT", 5)
+    monkeypatch.setattr(door_module, "TOKENS_KEPT", 5)
     for n in range(20):
         await door.admit(b"good %d" % n)
     assert len(door._whole_at) == 5
@@ -148,7 +148,7 @@ async def test_each_token_has_its_own_allowance_and_a_refusal_costs_no_query(mon
 
 async def test_bad_tokens_share_queries_and_keep_no_good_one_out():
     table = Table()
-    door = Gate(table.look_up, 0)
+    door = Door(table.look_up, 0)
 
     async def misconfigured():
         for _ in range(4):
@@ -160,7 +160,9 @@ async def test_bad_tokens_share_queries_and_keep_no_good_one_out():
     await asyncio.sleep(0)
     assert await admitted(door, b"good, and never seen before", 1) == 1
     await crowd
-    assert table.queries <= min(8, 1 + (time.monotonic() - start) / (0.9 * gate.PAUSE_SECONDS))
+    assert table.queries <= min(
+        8, 1 + (time.monotonic() - start) / (0.9 * door_module.PAUSE_SECONDS)
+    )
     assert list(door._whole_at) == [b"good, and never seen before"]
 
 

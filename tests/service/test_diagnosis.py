@@ -32,3 +32,8 @@ def test_what_waits_is_blamed_on_a_store_or_else_a_role(what, seconds, down, bla
     assert [trouble.what for trouble in troubles[: len(down)]] == down
     expected = [(what, blamed, NOW - timedelta(seconds=seconds))] if blamed else []
     assert [(t.what, t.behind, t.since) for t in troubles[len(down) :]] == expected
+
+
+def test_workers_that_step_aside_in_an_outage_are_not_missed():
+    assert [trouble.what for trouble in diagnose({}, ["qdrant"], 0, NOW)] == ["qdrant", "workers"]
+    assert [trouble.what for trouble in diagnose({}, ["s3"], 0, NOW)] == ["s3"]

@@ -1,4 +1,4 @@
-"""Inclusion proofs, the five-test gate on tampered stores, and what Postgres refuses to do."""
+"""Inclusion proofs, the five tests on tampered stores, and what Postgres refuses to do."""
 
 import copy
 import json

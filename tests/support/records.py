@@ -47,7 +47,7 @@ async def sealed(episode):
 
 
 async def assert_provable(episode):
-    """Both verifiers accept its proof, and the stores pass the gate. Return the proof."""
+    """Both verifiers accept its proof, and the stores pass the five tests. Return the proof."""
     proof = await episode.proof()
     assert verify_proof_of_record(proof).failures == []
     assert verify_proof(proof).failures == []

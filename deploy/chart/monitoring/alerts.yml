@@ -31,7 +31,9 @@ groups:
           runbook_url: docs/runbook.md#intentlogstoreerrors
 
       - alert: IntentlogNoWorkers
-        expr: max by (job) (last_over_time(intentlog_workers{job="intentlog"}[30s])) == 0
+        expr: |
+          max by (job) (last_over_time(intentlog_workers{job="intentlog"}[30s])) == 0
+          unless min by (job) (intentlog_store_up{job="intentlog", store=~"s3|postgres"}) == 0
         for: 10s
         labels: {severity: critical}
         annotations:

@@ -8,8 +8,8 @@ from uuid import UUID
 from intentlog.coordinator.members import Members, read_members, same_spine
 from intentlog.protocol import roots
 from intentlog.protocol.generic.merkle import Frontier
+from intentlog.recovery.check.audit import Audit, Test, audit
 from intentlog.recovery.check.findings import Finding, Kind
-from intentlog.recovery.check.gate import Audit, Test, audit
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import inventory, segments
 from intentlog.stores.postgres.database import Database

@@ -18,7 +18,7 @@ PAUSE_SECONDS = 0.05  # Between look-ups of strangers, once one has brought a ba
 _TOKEN_BYTES_MAX = 256
 
 
-class Gate:
+class Door:
     """Every request asks Postgres about its token, so that revoking one works at once.
 
     A token that was good last time has a query of its own, and a rate limit. All others share
