@@ -76,7 +76,7 @@ class NodeLine(_Member, frozen=True, tag="node"):
     position: Count
     segment_count: Count
     subject_id: UUID | None
-    payload: str  # JSON text, exactly as it is hashed.
+    payload: Annotated[str, msgspec.Meta(max_length=16 * KIB)]  # JSON, exactly as it is hashed.
     source: Annotated[str, msgspec.Meta(max_length=SOURCE_CHARS_MAX)] | None
     content_hash: Hex | None
     salt: bytes | None

@@ -10,7 +10,7 @@ SHAPES = "OpenAI, Anthropic, ShareGPT or LangChain messages, an event log, or a 
 
 EVENTS = "events that are not messages"
 FIELDS = "fields beside the messages"
-EMPTY = "what is empty"
+EMPTY = "empty parts"
 
 _STRAYS_HELD = 1000
 _NAMES_MAX = 20

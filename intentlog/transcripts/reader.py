@@ -21,6 +21,7 @@ Fields = dict[str, Any]
 _LISTS = ("messages", "history", "conversations", "conversation", "chat_history")
 _DEPTH_MAX = 4
 _FIELDS_MAX = 10_000
+_UNFIT = object()
 _HELD = object()  # In place of a value that held conversations.
 
 
@@ -102,7 +103,8 @@ class _Reader:
             return _HELD
         if opening != "{":
             return stream.value(MESSAGE_CHARS_MAX)
-        if speaker_of(value := stream.preview()):
+        value: Any = stream.preview()
+        if speaker_of(value) and ("content" in value or value.keys().isdisjoint(_LISTS)):
             stream.accept()
             return value
         return (yield from self._object(depth))
@@ -135,11 +137,12 @@ class _Reader:
                     fields[name] = stream.value(room - len(name))
                     room -= stream.offset - start + len(name)
             except Unfit as error:
-                if lists.keys() & {name} or name == "system":
+                if name in lists or name == "system":
                     yield self._left.damage(f"line {stream.line}, {name}", str(error))
-                self._left.count(FIELDS, [name] if lists else [])
+                elif len(fields) < _FIELDS_MAX:
+                    fields.setdefault(name, _UNFIT)  # To be reported with the other fields.
                 unfit = unfit or error
-        if not lists or speaker_of(fields):
+        if not lists or ("content" in fields and speaker_of(fields)):
             if unfit or lists:
                 raise unfit or Unfit("it is a long message that also lists messages")
             return fields

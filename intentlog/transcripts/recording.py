@@ -16,7 +16,8 @@ from intentlog.protocol.wire import Receipt
 from intentlog.transcripts.conversation import Conversation, Message, Skip
 from intentlog.transcripts.reader import Found
 
-_IN_FLIGHT_MAX = 128
+_IN_FLIGHT_MAX = 256
+_REQUESTS_MAX = 4  # Of each kind. httpx's work for one grows with the square of its connections.
 _READ_AHEAD = 16
 _UNAWAITED_MAX = 4096
 _BATCHES_KEPT = 256
@@ -30,6 +31,10 @@ class Imported(msgspec.Struct):
     segments: int
     added: int
     status: str
+
+
+Task = asyncio.Task[None]
+Tell = Callable[[Imported | Skip], None]
 
 
 async def open_for(client: Client, conversation: Conversation) -> Episode:
@@ -56,13 +61,20 @@ class Recorder:
         self._client = client
         self._keep_open = keep_open
         self._submitting = asyncio.Lock()  # So that only one message at a time waits for room.
+        self._asking = asyncio.Semaphore(_REQUESTS_MAX)
+        self._polling = asyncio.Semaphore(_REQUESTS_MAX)
         self._batches: dict[int, Receipt] = {}  # The newest, each with one of its receipts.
         self.messages = 0
         self.sealer_is_behind = False
 
-    async def record(self, found: Iterable[Found], tell: Callable[[Imported | Skip], None]) -> None:
+    async def record(self, found: Iterable[Found], tell: Tell) -> None:
         """Tell of each conversation once it is recorded, in the order in which they were read."""
-        Task = asyncio.Task[None]
+        try:
+            await self._record_all(found, tell)
+        except ExceptionGroup as failed:  # The first failure stopped the rest.
+            raise failed.exceptions[0] from None
+
+    async def _record_all(self, found: Iterable[Found], tell: Tell) -> None:
         in_flight: deque[tuple[str, Task]] = deque()
 
         async def in_turn(conversation: Conversation, twin: Task | None, last: Task | None) -> None:
@@ -97,12 +109,10 @@ class Recorder:
 
     async def _record(self, conversation: Conversation) -> Imported | Skip:
         episode = await open_for(self._client, conversation)
-        info = await episode.info()
-        where, count, status = (
-            f"{conversation.source}, {conversation.title!r}",
-            info.segment_count,
-            info.status,
-        )
+        async with self._asking:
+            info = await episode.info()
+        where = f"{conversation.source}, {conversation.title!r}"
+        count, status = info.segment_count, info.status
         if info.erased_at:
             return Skip(where, f"it was imported as episode {episode.id}, and then erased", False)
         if status in (Status.CREATED, Status.ACTIVE):
@@ -143,9 +153,10 @@ class Recorder:
         return (receipt.sequence_index or 0) + 1
 
     async def _sealed(self, episode: Episode) -> bool:
-        if not self.sealer_is_behind:
-            with suppress(NotSealed):
-                return bool(await episode.wait_sealed())
+        async with self._polling:
+            if not self.sealer_is_behind:
+                with suppress(NotSealed):
+                    return bool(await episode.wait_sealed())
         self.sealer_is_behind = True
         return False
 

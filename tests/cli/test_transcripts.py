@@ -172,8 +172,8 @@ def test_each_format_reads_the_same_however_it_is_saved(name, window):
 
 def test_messages_are_whole_and_all_else_is_reported():
     odd = [{"role": "user", "content": "cut \ud83d", "history": [OPENAI[0]]}, *OPENAI]
-    [found], [skip] = read(json.dumps({"messages": odd, "tools": [1]}))
-    assert (values(found), skip.why) == (odd, "fields beside the messages: tools (1)")
+    [found], [skip] = read(json.dumps({"messages": odd, "role": "support"}))
+    assert (values(found), skip.why) == (odd, "fields beside the messages: role (1)")
     [found], [skip] = read(lines(EVENTS))
     assert values(found) == EVENTS[2:]
     assert skip.why == "events that are not messages: summary (1), system (1)"
@@ -194,7 +194,7 @@ def test_conversations_that_are_only_alike_are_told_apart():
 
 
 @pytest.mark.parametrize("at", [0, 1, 3])
-@pytest.mark.parametrize("whole", [OPENAI[1], {"messages": OPENAI[1:]}], ids=["message", "chat"])
+@pytest.mark.parametrize("whole", [OPENAI[1], {"messages": OPENAI[:2]}], ids=["message", "chat"])
 def test_a_line_torn_anywhere_is_named_and_costs_no_other(whole, at, window):
     line = json.dumps(whole)
     for length in range(1, len(line)):

@@ -46,6 +46,11 @@ def speaker(node: object) -> Speaker | None:
     return None
 
 
+def _name(node_id: object) -> str:
+    """Escape an id, since SQLite takes no lone surrogate."""
+    return json.dumps(node_id if isinstance(node_id, str) else None)
+
+
 class Tree:
     """One conversation's nodes at a time."""
 
@@ -62,9 +67,9 @@ class Tree:
         said = node.get("message")
         time = said.get("create_time") if isinstance(said, dict) else None
         time = time if isinstance(time, int | float) and abs(time) < 1 << 53 else None
-        name = json.dumps(node_id)  # SQLite takes no lone surrogate.
+        name = _name(node_id)
         linking = "INSERT OR IGNORE INTO nodes (id, parent, time) VALUES (?, ?, ?)"
-        if not self._run(linking, (name, json.dumps(node.get("parent")), time)).rowcount:
+        if not self._run(linking, (name, _name(node.get("parent")), time)).rowcount:
             raise Unfit(repeated(node_id))
         if said is None:
             return False
@@ -77,7 +82,7 @@ class Tree:
     def messages(self, current_node: object) -> Iterator[Message]:
         """Yield the branch that the user last saw, and then the others, as annotations."""
         node = self._run(
-            "SELECT id FROM nodes WHERE id = ?", (json.dumps(current_node),)
+            "SELECT id FROM nodes WHERE id = ?", (_name(current_node),)
         ).fetchone()
         node, place = node or self._run(_NEWEST_LEAF).fetchone(), -1
         while node and self._place(node[0], place):
