@@ -1,0 +1,14 @@
+"""Record LangChain and LangGraph runs. A thread is an episode, and its messages are segments."""
+
+from importlib.util import find_spec
+
+if not find_spec("langchain_core"):
+    raise ModuleNotFoundError(
+        "This needs the `langchain` extra. Install intentlog again as `intentlog[langchain]`.",
+        name="langchain_core",
+    )
+
+from intentlog.integrations.langchain.backlog import NotRecorded
+from intentlog.integrations.langchain.handler import IntentlogHandler
+
+__all__ = ["IntentlogHandler", "NotRecorded"]

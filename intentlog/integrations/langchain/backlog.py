@@ -1,0 +1,257 @@
+"""Hold what callbacks hand over, and write it from other threads, each conversation's in order."""
+
+import logging
+import os
+import threading
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from multiprocessing.util import Finalize
+from uuid import UUID
+
+from intentlog import IntentlogError, OutcomeUnknown, SyncClient, SyncEpisode
+from intentlog.integrations.langchain.items import Item, Kind
+from intentlog.integrations.langchain.thread import Event, Thread
+
+log = logging.getLogger("intentlog")
+
+_WORKERS_MAX = 16
+_IDLE_THREADS_MAX = 1024
+_IDLE_MESSAGES_MAX = 100_000
+_JOB_BYTES = 1024
+_SPARE_BYTES = 8 << 20  # Past the limit, for declaring gaps and for finishing.
+_FULL = "the backlog was full"
+
+
+class NotRecorded(IntentlogError):
+    """Some of what the agent did is not in the record."""
+
+    code = "not_recorded"
+
+
+@dataclass(eq=False)
+class Account:
+    """One handler's share of the backlog."""
+
+    bytes_max: int
+    timeout: float
+    waiting: int = 0
+    lost: int = 0
+    reported: int = 0
+    why: str = ""
+
+
+@dataclass(slots=True)
+class _Gap:
+    run: UUID
+    agent: str
+    why: str
+    kinds: set[Kind] = field(default_factory=set)
+    count: int = 0
+
+
+@dataclass(slots=True)
+class _Call:
+    work: Callable[[Thread], SyncEpisode]
+    result: "Future[SyncEpisode] | None"
+
+
+@dataclass(slots=True)
+class _Job:
+    account: Account
+    what: Event | _Gap | _Call
+    size: int = _JOB_BYTES
+
+
+class Backlog:
+    """Handlers of one client share it, so a thread keeps its order from one to the next."""
+
+    def __init__(self, client: SyncClient) -> None:
+        self.pid = os.getpid()
+        self._client = client
+        self._changed = threading.Condition()
+        self._jobs: dict[str, deque[_Job]] = {}  # The first of each stays until it is done.
+        self._ready: deque[str] = deque()
+        self._idle: OrderedDict[str, Thread] = OrderedDict()
+        self._idle_messages = 0
+        self._items = weakref.WeakValueDictionary[object, Item]()
+        self._bytes = self._workers = self._done = 0
+        # Above the client's own priority. Unlike `atexit`, it also runs in `multiprocessing`.
+        Finalize(self, _at_exit, (weakref.ref(self),), exitpriority=1)
+
+    @classmethod
+    def of(cls, client: SyncClient) -> "Backlog":
+        key = os.getpid(), id(client)  # No lock, which a fork could catch held.
+        return _BACKLOGS.get(key) or _BACKLOGS.setdefault(key, cls(client))
+
+    def record(self, account: Account, thread: str, event: Event) -> None:
+        with self._changed:
+            if self._bytes >= account.bytes_max:
+                kinds = {item.kind for item in event.items}
+                self.drop(account, thread, event.run, event.agent, kinds, _FULL)
+                return
+            # Histories that wait would otherwise take room with the square of their length.
+            items, size = [], _JOB_BYTES + 8 * len(event.items)
+            for item in event.items:
+                held = item
+                if event.turn is not None and item.mark:
+                    held = self._items.setdefault((thread, item.mark, hash(item.content)), item)
+                items.append(held)
+                size += item.size() if held is item else 0
+            self._add(thread, _Job(account, replace(event, items=items), size))
+
+    def drop(
+        self, account: Account, thread: str, run: UUID, agent: str, kinds: set[Kind], why: str
+    ) -> None:
+        """Count one event as lost and, if there is room, have the record say so."""
+        with self._changed:
+            self.lose(account, why)
+            jobs = self._jobs.get(thread, deque())
+            gap = jobs[-1].what if len(jobs) > 1 else None
+            if not (isinstance(gap, _Gap) and (gap.agent, gap.why) == (agent, why)):
+                if self._bytes >= account.bytes_max + _SPARE_BYTES and len(jobs) != 1:
+                    return
+                self._add(thread, _Job(account, gap := _Gap(run, agent, why)))
+            gap.kinds |= kinds
+            gap.count += 1
+
+    def call(
+        self,
+        account: Account,
+        thread: str,
+        work: Callable[[Thread], SyncEpisode],
+        result: "Future[SyncEpisode] | None" = None,
+    ) -> None:
+        """Run `work` after the thread's writes. With no `result`, a failure counts as a loss."""
+        with self._changed:
+            if result or self._bytes < account.bytes_max + _SPARE_BYTES or thread in self._jobs:
+                self._add(thread, _Job(account, _Call(work, result)))
+            else:
+                self.lose(account, _FULL)
+
+    def lose(self, account: Account, why: str) -> None:
+        with self._changed:
+            account.lost += 1
+            account.why = why
+            count = account.lost - account.reported
+        if count.bit_count() == 1:  # An outage must not flood the log.
+            log.error("Part of an agent's run was not recorded: %s. Lost so far: %d.", why, count)
+
+    def flush(self, account: Account) -> None:
+        with self._changed:
+            self._wait(lambda: not account.waiting, account.timeout)
+            self.report(account)
+            if account.waiting:
+                raise self.unanswered(account)
+
+    def report(self, account: Account) -> None:
+        with self._changed:
+            count, account.reported = account.lost - account.reported, account.lost
+        if count:
+            raise NotRecorded(
+                f"Events that were lost: {count:,}. The last reason: {account.why}. "
+                "The agent was not held up, and the episode declares each gap that it could."
+            )
+
+    def unanswered(self, account: Account) -> OutcomeUnknown:
+        return OutcomeUnknown(
+            f"Events that wait to be recorded: {account.waiting:,}. None was answered for "
+            f"{account.timeout:g} s. They are kept while this process lives. "
+            "Is the service running? `intentlog status` shows what waits."
+        )
+
+    def wait_for(self, account: Account, result: "Future[SyncEpisode]") -> SyncEpisode:
+        with self._changed:
+            if not self._wait(result.done, account.timeout):
+                raise self.unanswered(account)
+        return result.result()
+
+    def drain(self) -> None:
+        with self._changed:
+            seconds = max((jobs[-1].account.timeout for jobs in self._jobs.values()), default=0)
+            if not self._wait(lambda: not self._jobs, seconds):
+                count = sum(map(len, self._jobs.values()))
+                log.error("Python is exiting. Events that may never be recorded: %d.", count)
+
+    def _wait(self, over: Callable[[], bool], seconds: float) -> bool:
+        """Wait for as long as jobs keep getting done."""
+        while not over():
+            done = self._done
+            if not self._changed.wait(seconds) and done == self._done:
+                return False
+        return True
+
+    def _add(self, thread: str, job: _Job) -> None:
+        self._bytes += job.size
+        job.account.waiting += 1
+        if thread not in self._jobs:
+            self._jobs[thread] = deque()
+            self._ready.append(thread)
+        self._jobs[thread].append(job)
+        if self._workers < min(len(self._jobs), _WORKERS_MAX):
+            threading.Thread(target=self._work, name="intentlog-langchain", daemon=True).start()
+            self._workers += 1
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                if not self._ready:
+                    self._workers -= 1
+                    return
+                name = self._ready.popleft()
+                job = self._jobs[name][0]
+                thread = self._idle.pop(name, None) or Thread(self._client, name)
+                self._idle_messages -= len(thread.history)
+            self._do(thread, job)
+            with self._changed:
+                self._jobs[name].popleft()
+                if self._jobs[name]:
+                    self._ready.append(name)
+                else:
+                    del self._jobs[name]
+                self._rest(name, thread)
+                self._bytes -= job.size
+                job.account.waiting -= 1
+                self._done += 1
+                self._changed.notify_all()
+
+    def _do(self, thread: Thread, job: _Job) -> None:
+        what = job.what
+        try:
+            match what:
+                case Event():
+                    for error in thread.record(what):
+                        self.lose(job.account, reason(error))
+                case _Gap():
+                    thread.declare_gap(what.run, what.agent, what.kinds, what.count, what.why)
+                case _Call():
+                    episode = what.work(thread)
+                    if what.result:
+                        what.result.set_result(episode)
+        except Exception as error:
+            if isinstance(what, _Call) and what.result:
+                what.result.set_exception(error)
+            elif not isinstance(what, _Gap):  # That loss is counted already.
+                self.lose(job.account, reason(error))
+
+    def _rest(self, name: str, thread: Thread) -> None:
+        """Keep a thread's history at hand. One that is let go is read back when it is needed."""
+        self._idle[name] = thread
+        self._idle_messages += len(thread.history)
+        while len(self._idle) > _IDLE_THREADS_MAX or self._idle_messages > _IDLE_MESSAGES_MAX:
+            self._idle_messages -= len(self._idle.popitem(last=False)[1].history)
+
+
+_BACKLOGS = weakref.WeakValueDictionary[tuple[int, int], Backlog]()
+
+
+def reason(error: Exception) -> str:
+    """Our own errors never quote content. Any other might."""
+    return error.message.rstrip(".") if isinstance(error, IntentlogError) else type(error).__name__
+
+
+def _at_exit(reference: "weakref.ref[Backlog]") -> None:
+    if backlog := reference():
+        backlog.drain()

@@ -1,0 +1,92 @@
+"""Which of the messages that a model is shown are new to the record.
+
+Every call shows the history again, whole or trimmed. An id can prove two messages the same, but
+never different: templates and converters give old messages new ids, or none. So the rest are
+matched by what they say, each recorded message standing for at most one that is shown.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+REMEMBERED_MAX = 4096  # Messages of one thread.
+
+
+class Mark(NamedTuple):
+    """What a message is known by. An erased one has only its role left."""
+
+    role: str
+    id: str | None = None
+    words: bytes = b""  # A digest of its text and tool calls.
+    media: bytes = b""  # And of its other blocks, which LangChain may respell.
+
+
+class _Recorded(NamedTuple):
+    mark: Mark
+    agent: str
+    run: UUID | None
+
+
+class History:
+    """The latest messages in a thread's record."""
+
+    def __init__(self) -> None:
+        self._recorded: deque[_Recorded] = deque(maxlen=REMEMBERED_MAX)
+
+    def __len__(self) -> int:
+        return len(self._recorded)
+
+    def add(self, mark: Mark, agent: str, run: UUID | None = None) -> None:
+        self._recorded.append(_Recorded(mark, agent, run))
+
+    def unseen(self, shown: Sequence[Mark], turn: int, run: UUID, to: str | None) -> list[int]:
+        """Return the positions of the new ones. Those from `turn` on are the present turn.
+
+        A tool's result is new to each agent that it is shown `to`.
+        """
+        recorded = [
+            entry
+            for entry in self._recorded
+            if entry.mark.role != "tool" or to in (None, entry.agent)
+        ]
+        by_id = {(entry.mark.id, entry.mark.words): at for at, entry in enumerate(recorded)}
+        found = {
+            n: by_id[mark.id, mark.words]
+            for n, mark in enumerate(shown)
+            if mark.id and (mark.id, mark.words) in by_id
+        }
+        free, taken = defaultdict[Mark, list[int]](list), set(found.values())
+        for at, entry in enumerate(recorded):
+            if at not in taken:
+                free[entry.mark._replace(id=None)].append(at)
+
+        def match(n: int, like: Mark | None = None, after: int = -1, answered: int = -1) -> None:
+            places = free[like or shown[n]._replace(id=None)]
+            if n in found or not places or (at := places[-1]) <= after:
+                return
+            if at > answered or recorded[at].run == run:
+                found[n] = places.pop()
+
+        # The same words in the present turn are the same message only if they came after the turn
+        # before, and in this run or with no reply since. Else the user has said them again.
+        if turn:
+            match(turn - 1)
+        replies = (at for at, entry in enumerate(recorded) if entry.mark.role == "assistant")
+        last_reply = max(replies, default=-1)
+        earlier = [n for n, mark in enumerate(shown) if n < turn or mark.role == "system"]
+        for n in range(turn, len(shown)):
+            match(n, after=found.get(turn - 1, -1), answered=last_reply)
+        for n in earlier:
+            match(n)
+        for n in earlier:
+            match(n, Mark(shown[n].role))  # What was erased must not come back.
+
+        forgotten = 0
+        if len(self) == REMEMBERED_MAX:
+            forgotten = min((n for n in found if shown[n].role != "system"), default=0)
+        return [
+            n
+            for n, mark in enumerate(shown)
+            if n not in found and (n >= forgotten or mark.role == "system")
+        ]

@@ -1,0 +1,63 @@
+"""Each message is recorded once, however the history is trimmed and whatever becomes of its ids."""
+
+from uuid import uuid4
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from intentlog.integrations.langchain.history import REMEMBERED_MAX, History, Mark
+
+SYSTEM = Mark("system", None, b"Be brief.")
+
+
+def show(history, marks, run=None):
+    turn = max((n + 1 for n, mark in enumerate(marks) if mark.role == "assistant"), default=0)
+    run = run or uuid4()
+    new = [marks[n] for n in history.unseen(marks, turn, run, "bot")]
+    for mark in new:
+        history.add(mark, "bot", run)
+    return new
+
+
+words = st.sampled_from([b"yes", b"no"])
+
+
+@given(
+    turns=st.lists(st.tuples(words, words, st.integers(0, 6), st.booleans()), max_size=12),
+    ids=st.sampled_from(["kept", "fresh", "none"]),
+)
+def test_the_record_is_the_conversation(turns, ids):
+    def as_shown(mark):
+        return mark._replace(id={"kept": mark.id, "fresh": str(uuid4()), "none": None}[ids])
+
+    history, said, recorded = History(), [], []
+    for question, answer, keep, retried in turns:
+        said.append(Mark("user", str(uuid4()), question))
+        for _ in range(1 + retried):
+            recorded += show(history, [as_shown(mark) for mark in (SYSTEM, *said[-keep:])])
+        said.append(Mark("assistant", str(uuid4()), answer))
+        history.add(said[-1], "bot")
+        recorded.append(said[-1])
+    expected = [SYSTEM, *said] if said else []
+    assert [(m.role, m.words) for m in recorded] == [(m.role, m.words) for m in expected]
+
+
+def test_two_models_that_answer_one_question_in_one_run():
+    history, run, question = History(), uuid4(), Mark("user", None, b"why?")
+    assert show(history, [question], run) == [question]
+    history.add(Mark("assistant", None, b"route"), "bot", run)
+    assert show(history, [question], run) == []
+
+
+def test_an_edit_and_another_picture_are_new():
+    history, run, first = History(), uuid4(), Mark("user", "1", b"look", b"cat")
+    for mark in (first, first._replace(words=b"see"), first._replace(id=None, media=b"dog")):
+        assert show(history, [mark], run) == [mark]
+
+
+def test_a_history_longer_than_what_is_remembered_is_not_recorded_again():
+    history = History()
+    said = [Mark(("user", "assistant")[n % 2], None, b"%d" % n) for n in range(REMEMBERED_MAX + 10)]
+    assert show(history, said) == said
+    assert len(history) == REMEMBERED_MAX
+    assert show(history, [*said, Mark("user", None, b"0")]) == [Mark("user", None, b"0")]
