@@ -13,8 +13,10 @@ import typer
 from intentlog.cli import (
     bench,
     erase,
+    exporting,
     importing,
     intents,
+    mcp,
     operations,
     proofs,
     record,
@@ -33,13 +35,14 @@ app = typer.Typer(
 )
 
 for _panel, _commands in {
-    "Run": [setup.demo, setup.dev, setup.serve, setup.migrate],
+    "Run": [setup.demo, setup.dev, setup.serve, setup.migrate, mcp.mcp],
     "The record": [
         importing.import_,
         record.episodes,
         show.show,
         record.search,
         proofs.proof,
+        exporting.export,
         proofs.verify,
         erase.erase,
     ],

@@ -1,0 +1,84 @@
+"""What the MCP tools return. The descriptions reach the model, in each tool's output schema."""
+
+from datetime import datetime
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class _Result(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Episode(_Result):
+    episode_id: UUID
+    title: str
+    agent: str
+    status: str = Field(description="CREATED and ACTIVE take writes. SEALED has its root.")
+    segment_count: int
+    created_at: datetime
+
+
+class Episodes(_Result):
+    episodes: list[Episode]
+    next_after: UUID | None = Field(description="Pass it as `after` for more. Null at the end.")
+
+
+class Opened(_Result):
+    episode_id: UUID
+
+
+class Appended(_Result):
+    node_id: UUID
+    sequence_index: int
+    content_hash: str = Field(description="SHA3-256, in hex.")
+
+
+class Finished(_Result):
+    episode_root_hash: str | None = Field(description="Keep it to check the record against later.")
+    note: str | None = Field(description="Why there is no root, if there is none.")
+
+
+class Segment(_Result):
+    sequence_index: int
+    type: str
+    agent: str
+    created_at: datetime
+    erased: bool
+    text: str | None = Field(description="Null if it is erased or binary.")
+    truncated: bool = Field(description="Whether the text goes on in the next page.")
+
+
+class Place(_Result):
+    start: int
+    offset: int
+
+
+class Page(_Result):
+    episode: Episode
+    segments: list[Segment]
+    next: Place | None = Field(description="The arguments for the next page. Null at the end.")
+
+
+class Hit(_Result):
+    episode_id: UUID
+    sequence_index: int
+    type: str
+    agent: str
+    score: float
+    text: str = Field(description="The passage that matched.")
+
+
+class Hits(_Result):
+    hits: list[Hit]
+    behind: bool = Field(description="Whether recent writes are not searchable yet.")
+    lag_seconds: float | None
+
+
+class Verified(_Result):
+    ok: bool
+    episode_root_hash: str | None = Field(description="Null until the episode is sealed.")
+    recomputed: list[str]
+    not_checked: list[str]
+    failures: list[str]
+    erased: list[str]
