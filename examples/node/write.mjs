@@ -5,8 +5,8 @@ import { readFileSync } from "node:fs";
 import { connect } from "./redis.mjs";
 
 const ENQUEUE = readFileSync(new URL("enqueue.lua", import.meta.url));
-const SILENCE_SECONDS = 2; // Before sending again.
-const SILENCES_MAX = 15;
+const SILENCE_SECONDS = 1; // Before sending again.
+const SILENCES_MAX = 30;
 
 const { INTENTLOG_QUEUE_URL: url, INTENTLOG_TOKEN: token } = process.env;
 const writer = randomUUID();

@@ -18,7 +18,9 @@ from langgraph.types import interrupt
 class Scripted(BaseChatModel):
     """Calls the tools named after "use", fails on "fail", and says "ok" to anything else."""
 
-    _llm_type = "scripted"
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def reply(self, messages):
         last = messages[-1]

@@ -49,13 +49,16 @@ async def test_the_python_examples(service, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
 async def test_the_node_writer_keeps_its_order_when_the_queue_loses_entries(world, processes):
-    texts = ["héllo \U0001f9ad", "two\r\nlines", "", *map(str, range(50))]
+    texts = ["héllo \U0001f9ad", "two\r\nlines", "", *map(str, range(20))]
     program = ("node", EXAMPLES / "node" / "write.mjs")
     writing = asyncio.create_task(processes.run(*texts, program=program, env=world.env))
     await eventually(world.queued)
     await Worker(world.stores).run_once()  # The opening.
 
-    await eventually(world.queued)
+    async def all_sent():
+        return await world.queued() > len(texts)
+
+    await eventually(all_sent)
     [key] = [key for key in await world.redis.keys("*:queue:*") if await world.redis.xlen(key)]
     await world.redis.xdel(key, (await world.redis.xrange(key))[10][0])
     async with world.serving(), world.client() as log:

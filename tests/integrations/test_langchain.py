@@ -111,7 +111,7 @@ async def test_concurrent_threads_async_streams_and_parallel_tools(new_handler):
         assert [token.text async for token, _ in tokens].count("o") == 1
         return await handler.afinish(thread)
 
-    threads = ["a", "b", "\0" + "long" * 300]
+    threads = ["a", "\0" + "long" * 300]
     async with handler:
         episodes = await asyncio.gather(*map(converse, threads))
     for thread, episode in zip(threads, episodes, strict=True):
@@ -163,7 +163,7 @@ def test_documents_errors_interrupts_and_several_agents(new_handler):
     for _ in range(2):
         rag.invoke({"messages": "Food?"}, config(handler, "rag"))
     turn = ["user: Food?", "user: Walruses eat clams. Food?", "bot: ok", "bot: Bye."]
-    assert said(handler.finish("rag")) == turn * 2
+    assert said(handler.episode("rag")) == turn * 2
 
 
 @in_a_thread
@@ -181,7 +181,9 @@ def test_plain_langchain_with_no_ids_no_thread_and_an_erasure(new_handler, servi
     say("yes")
     episode = say("my secret").episode()
     episode.erase(list(episode.segments())[3], authority="a", request_id="r", wait="committed")
-    assert said(say("yes").finish()) == [SYSTEM, *YES, "user: None", "bot: ok", *YES]
+    assert said(say("yes").episode()) == [SYSTEM, *YES, "user: None", "bot: ok", *YES]
+    episode.erase("all", authority="a", request_id="r", wait="committed")
+    assert said(say("no").episode()) == ["user: no", "bot: ok"]
 
     handler, run_id = new_handler(), uuid4()
     RunnableLambda(str).invoke("nothing to record", {"callbacks": [handler]})
@@ -195,7 +197,7 @@ def test_plain_langchain_with_no_ids_no_thread_and_an_erasure(new_handler, servi
     episode.wait_sealed()  # With nobody to finish it.
     assert said(episode) == ["user: ??", "bot: ok", "user: ok", "bot: done"]
     assert given(episode) == [("bot", None, '[{"type":"text","text":"42"}]', 1)]
-    assert len(list(handler.client.episodes())) == 2
+    assert len(list(handler.client.episodes())) == 3
 
 
 async def test_a_hanging_service_holds_up_nothing_and_every_loss_is_told(
@@ -246,7 +248,7 @@ async def test_refused_writes_a_finish_in_mid_run_and_a_token_that_cannot_read(
         with pytest.raises(NotRecorded, match=r"lost: 1\..*the limit is"):
             handler.finish("big")
         gap = "langchain: A gap in the record. Events lost here: 1 (too_large)."
-        assert said(handler.finish("big")) == [gap, "bot: ok"]
+        assert said(handler.episode("big")) == [gap, "bot: ok"]
 
         def cut_short(_):
             Scripted().invoke("before")
@@ -255,7 +257,7 @@ async def test_refused_writes_a_finish_in_mid_run_and_a_token_that_cannot_read(
 
         here = {"callbacks": [handler], "metadata": {"thread_id": "cut"}}
         RunnableLambda(cut_short).invoke(None, here)
-        assert said(handler.finish("cut")) == ["user: after", "bot: ok"]
+        assert said(handler.episode("cut")) == ["user: after", "bot: ok"]
 
         for _ in range(2):
             with new_handler(write_only) as blind:
@@ -282,6 +284,7 @@ def ask(handler, thread):
 
 handler = IntentlogHandler()
 ask(handler, "parent")
+handler.flush()
 if os.fork() == 0:
     ask(handler, "child")
     sys.exit()

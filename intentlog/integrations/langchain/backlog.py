@@ -97,7 +97,8 @@ class Backlog:
             for item in event.items:
                 held = item
                 if event.turn is not None and item.mark:
-                    held = self._items.setdefault((thread, item.mark, hash(item.content)), item)
+                    same = thread, item.mark, hash(item.content), item.source, str(item.metadata)
+                    held = self._items.setdefault(same, item)
                 items.append(held)
                 size += item.size() if held is item else 0
             self._add(thread, _Job(account, replace(event, items=items), size))

@@ -101,6 +101,8 @@ def of_document(document: Document, query: str | None) -> Item:
 
 def of_error(error: BaseException, where: str, partial_reply: str) -> Item:
     text = f"{where} failed with {type(error).__name__}: {error}"
+    if not isinstance(error, Exception):
+        text = f"{where} was stopped by {type(error).__name__}."
     return note(text + (f"\nIts reply so far: {partial_reply}" if partial_reply else ""))
 
 
