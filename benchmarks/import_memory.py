@@ -76,6 +76,8 @@ def peaks(env: dict[str, str], shape: str, mib: int) -> dict[str, int]:
         with path.open("w") as file:
             file.writelines(transcript(shape, count))
         piped = path if shape == "pipe" else None
+        if piped:  # This one also writes over HTTP, not straight to the queue.
+            env = {name: value for name, value in env.items() if name != "INTENTLOG_QUEUE_URL"}
         arguments = ("import", "-" if piped else path, "--json", "--no-wait")
         printed, found["import"] = measure(env, *arguments, piped=piped)
         episodes = json.loads(printed)

@@ -12,8 +12,9 @@ from typing import IO, Annotated, NoReturn, TypeVar
 import msgspec
 import typer
 
+from intentlog.cli.garbage import with_client_in_bulk
 from intentlog.cli.output import counted, err, remark
-from intentlog.cli.running import EpisodeId, with_client
+from intentlog.cli.running import EpisodeId
 from intentlog.client import Client, Episode
 from intentlog.protocol import bundle
 from intentlog.protocol.errors import CorruptData, Erased, IntentlogError, InvalidRequest, NotSealed
@@ -51,7 +52,7 @@ def export(
         )
 
     try:
-        with_client(work)
+        with_client_in_bulk(work)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -13,8 +13,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from intentlog.cli.garbage import with_client_in_bulk
 from intentlog.cli.output import as_json, counted, err, one_line, printable, remark, write_out
-from intentlog.cli.running import AsJson, with_client
+from intentlog.cli.running import AsJson
 from intentlog.client import Client
 from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.limits import MIB
@@ -53,7 +54,7 @@ def import_(
         found = read(sources)
         first = report.first_conversation(found)
         try:
-            with_client(work)
+            with_client_in_bulk(work)
         except BaseException:
             remark("The import stopped. Run it again to go on: nothing will be doubled.")
             raise
