@@ -81,9 +81,7 @@ class Tree:
 
     def messages(self, current_node: object) -> Iterator[Message]:
         """Yield the branch that the user last saw, and then the others, as annotations."""
-        node = self._run(
-            "SELECT id FROM nodes WHERE id = ?", (_name(current_node),)
-        ).fetchone()
+        node = self._run("SELECT id FROM nodes WHERE id = ?", (_name(current_node),)).fetchone()
         node, place = node or self._run(_NEWEST_LEAF).fetchone(), -1
         while node and self._place(node[0], place):
             node = self._run("SELECT parent FROM nodes WHERE id = ?", node).fetchone()
