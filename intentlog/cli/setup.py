@@ -28,7 +28,7 @@ token = typer.Typer(help="Make, list and revoke workspace tokens.", no_args_is_h
 
 
 def demo(
-    file: Annotated[Path | None, typer.Argument(help="Your own transcript, as `import` reads them.")] = None,
+    file: Annotated[Path | None, typer.Argument(help="Your own transcript.")] = None,
     query: Annotated[str | None, typer.Option(help="What to search for.")] = None,
 ) -> None:
     """Record, crash, recover, search, seal and verify, on a throwaway stack."""
