@@ -36,7 +36,7 @@ from intentlog.transcripts.sources import Sources
 T = TypeVar("T")
 
 _TRANSCRIPT = Path(__file__).with_name("demo.json")
-_QUERY = "do we owe customers refunds?"
+_QUERY = "do we owe any refunds?"  # No message has these words, so only meaning can match.
 _LEASE_SECONDS = 2  # Shorter than usual, to keep the wait for recovery short.
 _MESSAGES_SHOWN = 8
 _PAD = "   "

@@ -176,8 +176,11 @@ class SyncClient(_Twin):
         *,
         queue_url: str | None = None,
         timeout: float = TIMEOUT_SECONDS,
+        ca_bundle: str | None = None,
     ) -> None:
-        self._connect(partial(Client, url, token, queue_url=queue_url, timeout=timeout))
+        self._connect(
+            partial(Client, url, token, queue_url=queue_url, timeout=timeout, ca_bundle=ca_bundle)
+        )
 
     @classmethod
     def from_env(

@@ -72,6 +72,7 @@ async def test_every_key_has_the_prefix_and_a_lifetime(world):
     queue = world.stores.queue
     await add(world, 0, b"a", b"b")
     await queue.renew_lease("w", 5)
+    await queue.claim_reporter("w", 60)
     await queue.strike((await take(world, [0], 1))[0], 1)
     await queue.settle([Tip(uuid4(), 1, b"r")], {"me": [Answer("1")]}, await take(world, [0], 1))
     keys = await world.redis.keys()
