@@ -46,6 +46,7 @@ class Background:
         self._running: tuple[_Loop, threading.Thread] | None = None
         self.stopping = False
         self._stop = asyncio.Event()
+        self._closing: Future[None] | None = None
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         try:
@@ -53,9 +54,27 @@ class Background:
         except InvalidRequest:
             work.close()
             raise
+        return self._result(future)
+
+    def close(self, error: BaseException | None) -> None:
+        """Refuse further calls, and leave the client as `async with` would after `error`."""
+        closing = None
+        try:
+            with self._lock:
+                if not self.stopping:
+                    closing = self._closing = self._submit(self.client.__aexit__(None, error, None))
+                    self.stopping = True
+            if closing:
+                self._result(closing)
+        finally:
+            self.stop(wait=not isinstance(error, KeyboardInterrupt))
+
+    def _result(self, future: "Future[T]") -> T:
         try:
             return future.result()
-        except CancelledError:
+        except (CancelledError, RuntimeError) as error:  # The second is how httpx says "closed".
+            if isinstance(error, RuntimeError) and not self.stopping:
+                raise
             raise OutcomeUnknown(
                 "Another thread closed the client during this call. If it was a write, it may "
                 "have committed. One with a key is safe to repeat."
@@ -71,11 +90,14 @@ class Background:
             self.stopping = True
             if self._running is None:
                 return
-            loop, thread = self._running
             with suppress(RuntimeError):  # It has ended.
-                loop.call_soon_threadsafe(self._stop.set)
-        if wait and thread is not threading.current_thread():
-            thread.join()
+                self._running[0].call_soon_threadsafe(self._stop.set)
+        if wait:
+            self.join()
+
+    def join(self, timeout: float | None = None) -> None:
+        if self._running and (thread := self._running[1]) is not threading.current_thread():
+            thread.join(timeout)
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> "Future[T]":
         with self._lock:
@@ -104,6 +126,9 @@ class Background:
 
     async def _until_stopped(self) -> None:
         await self._stop.wait()
+        if self._closing:
+            with suppress(Exception, asyncio.CancelledError):  # Its caller is told.
+                await asyncio.wrap_future(self._closing)
         try:
             await self.client.close()
         except IntentlogError as error:

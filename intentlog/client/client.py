@@ -73,7 +73,7 @@ class Client:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         try:
             if error is None:
-                await self.flush()
+                await self._session.outbox.flush(later_too=True)
             elif isinstance(error, Exception) and not isinstance(error, OutcomeUnknown):
                 await self._session.outbox.drain()  # The caller's own error is the one to see.
         finally:
@@ -83,7 +83,7 @@ class Client:
         await self.__aexit__(None, None, None)
 
     async def flush(self) -> None:
-        """Wait for every submitted write. Raise the first failure that nobody has awaited."""
+        """Wait for the writes submitted so far. Raise the first failure that nobody has awaited."""
         await self._session.outbox.flush()
 
     async def open_episode(

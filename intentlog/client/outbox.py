@@ -141,17 +141,20 @@ class Outbox:
             self._waiting.pop(write, None)
         return write.pending
 
-    async def drain(self) -> None:
-        """Wait until every write is answered, or none has been for the time-out."""
+    async def drain(self, below: float = math.inf) -> None:
+        """Wait until every write `below` a serial is answered, or none has been for a time-out."""
         with suppress(TimeoutError):
-            while self._unanswered:
+            while self._unanswered and next(iter(self._unanswered)) < below:
                 self._progress.clear()
                 async with asyncio.timeout(self._timeout):
                     await self._progress.wait()
 
-    async def flush(self) -> None:
-        await self.drain()
-        unanswered = [write.pending for write in self._unanswered.values()]
+    async def flush(self, *, later_too: bool = False) -> None:
+        """Others may never stop writing, so only a close waits for writes that come later."""
+        below = math.inf if later_too else self._serial + len(self._waiting)
+        writes = self._unanswered  # A close that comes meanwhile leaves this one as it was.
+        await self.drain(below)
+        unanswered = [write.pending for write in writes.values() if write.serial < below]
         unseen = [pending for pending in (*self._failures, *unanswered) if not pending.reported]
         self._failures.clear()
         for pending in unseen:
@@ -173,8 +176,9 @@ class Outbox:
         for write, admitted in self._waiting.items():
             write.pending.settle(QueueFull("The client closed before this was sent.").problem())
             admitted.set_result(None)
-        self._unanswered.clear()
+        self._unanswered = {}
         self._waiting.clear()
+        self._progress.set()
 
     def _prepare(
         self, episode_id: UUID, op: Callable[[], AnyOperation], content: bytes, key: str | None

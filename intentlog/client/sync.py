@@ -109,7 +109,14 @@ class SyncPending:
     def result(self, timeout: float | None = None) -> Receipt:
         if self.done():  # Then this works after the client has closed, too.
             return self._inner.outcome()
-        return self._home().call(self._inner.result(timeout))
+        background = self._home()
+        try:
+            return background.call(self._inner.result(timeout))
+        except InvalidRequest:
+            if not background.stopping:
+                raise
+        background.join(timeout)  # Another thread is closing the client, which settles this write.
+        return self._inner.outcome()
 
 
 class SyncSnapshot(_Twin):
@@ -199,12 +206,7 @@ class SyncClient(_Twin):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        client, background = self._here()
-        try:
-            if not background.stopping:
-                background.call(client.__aexit__(None, error, None))
-        finally:
-            background.stop(wait=not isinstance(error, KeyboardInterrupt))
+        self._clients.current().close(error)
 
     def close(self) -> None:
         self.__exit__(None, None, None)
