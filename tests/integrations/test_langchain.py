@@ -307,3 +307,31 @@ async def test_what_waits_at_exit_is_written_or_told_and_a_fork_writes_its_own(
         lambda: sorted(said(client.episode(info.episode_id)) for info in client.episodes())
     )
     assert found == [["user: child"], ["user: last"], ["user: parent"]]
+
+
+async def test_a_flush_does_not_wait_for_what_other_threads_go_on_saying(new_handler, service):
+    async with Proxy(service.env["INTENTLOG_URL"]) as proxy:
+        handler = new_handler(service.http_env | {"INTENTLOG_URL": proxy.url})
+        model, enough = FakeListLLM(responses=["ok"]), asyncio.Event()
+
+        async def ask(thread):
+            await model.ainvoke("hi", {"callbacks": [handler], "metadata": {"thread_id": thread}})
+
+        async def others():
+            while not enough.is_set():
+                await ask(str(uuid4()))
+                await asyncio.sleep(0.2)
+
+        proxy.mode, proxy.delay_seconds = "late", 0.2
+        talking = asyncio.create_task(others())
+        try:
+            await ask("mine")
+            await asyncio.wait_for(handler.aflush(), 8)
+            async with service.client() as log:
+                [mine] = [info async for info in log.episodes() if info.title == "mine"]
+            assert mine.segment_count == 2
+        finally:
+            proxy.mode = "pass"
+            enough.set()
+            await talking
+            await handler.aflush()

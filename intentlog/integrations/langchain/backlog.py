@@ -37,7 +37,7 @@ class Account:
 
     bytes_max: int
     timeout: float
-    waiting: int = 0
+    waiting: OrderedDict[int, None] = field(default_factory=OrderedDict)  # Serials, oldest first.
     lost: int = 0
     reported: int = 0
     why: str = ""
@@ -63,6 +63,7 @@ class _Job:
     account: Account
     what: Event | _Gap | _Call
     size: int = _JOB_BYTES
+    serial: int = -1
 
 
 class Backlog:
@@ -77,7 +78,7 @@ class Backlog:
         self._idle: OrderedDict[str, Thread] = OrderedDict()
         self._idle_messages = 0
         self._items = weakref.WeakValueDictionary[object, Item]()
-        self._bytes = self._workers = self._done = 0
+        self._bytes = self._workers = self._done = self._serial = 0
         # Above the client's own priority. Unlike `atexit`, it also runs in `multiprocessing`.
         Finalize(self, _at_exit, (weakref.ref(self),), exitpriority=1)
 
@@ -141,10 +142,12 @@ class Backlog:
             log.error("Part of an agent's run was not recorded: %s. Lost so far: %d.", why, count)
 
     def flush(self, account: Account) -> None:
+        """Wait for the jobs so far. Other conversations may never stop adding more."""
         with self._changed:
-            self._wait(lambda: not account.waiting, account.timeout)
+            end = self._serial
+            over = self._wait(lambda: next(iter(account.waiting), end) >= end, account.timeout)
             self.report(account)
-            if account.waiting:
+            if not over:
                 raise self.unanswered(account)
 
     def report(self, account: Account) -> None:
@@ -158,7 +161,7 @@ class Backlog:
 
     def unanswered(self, account: Account) -> OutcomeUnknown:
         return OutcomeUnknown(
-            f"Events that wait to be recorded: {account.waiting:,}. None was answered for "
+            f"Events that wait to be recorded: {len(account.waiting):,}. None was answered for "
             f"{account.timeout:g} s. They are kept while this process lives. "
             "Is the service running? `intentlog status` shows what waits."
         )
@@ -186,7 +189,8 @@ class Backlog:
 
     def _add(self, thread: str, job: _Job) -> None:
         self._bytes += job.size
-        job.account.waiting += 1
+        job.serial, self._serial = self._serial, self._serial + 1
+        job.account.waiting[job.serial] = None
         if thread not in self._jobs:
             self._jobs[thread] = deque()
             self._ready.append(thread)
@@ -214,7 +218,7 @@ class Backlog:
                     del self._jobs[name]
                 self._rest(name, thread)
                 self._bytes -= job.size
-                job.account.waiting -= 1
+                del job.account.waiting[job.serial]
                 self._done += 1
                 self._changed.notify_all()
 

@@ -82,7 +82,7 @@ class IntentlogHandler(BaseCallbackHandler):
         return self._account.lost
 
     def flush(self) -> None:
-        """Wait until all is committed. Raise `NotRecorded` if any was lost since the last time."""
+        """Commit what waits now. Raise `NotRecorded` if any was lost since the last time."""
         self._backlog.flush(self._account)
 
     close = flush
