@@ -65,6 +65,8 @@ async def test_replicas_add_up_and_one_of_them_reports_the_deployment(world, pro
     first, second = await asyncio.gather(
         serve(processes, env, "--roles", "worker,api"), serve(processes, env, "--roles", "worker")
     )
+    # Until they know of each other, both may take one write, and the loser's batch would show.
+    await eventually(lambda: all('"workers": 2' in p.log.read_text() for p in (first, second)))
     async with Client.from_env(world.http_env) as log:
         for _ in range(2):
             await log.episode(episode_id).append("c", key="once")
