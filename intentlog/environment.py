@@ -19,6 +19,8 @@ SERVICE_SECRETS = (
     "INTENTLOG_S3_URL",
     "INTENTLOG_QDRANT_URL",
     "INTENTLOG_QDRANT_API_KEY",
+    "INTENTLOG_ROOT_KEY",
+    "INTENTLOG_TSA_URL",
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
@@ -57,11 +59,11 @@ def with_secrets(env: Mapping[str, str], names: Iterable[str] = SECRETS) -> dict
         if path := resolved.pop(f"{name}_FILE", None):
             if env.get(name):
                 raise BadSetup(f"Set {name} or {name}_FILE, not both.")
-            resolved[name] = _read_secret(f"{name}_FILE", path)
+            resolved[name] = read_secret(f"{name}_FILE", path)
     return resolved
 
 
-def _read_secret(name: str, path: str) -> str:
+def read_secret(name: str, path: str) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read(SECRET_BYTES_MAX + 1)

@@ -44,6 +44,7 @@ def _histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str
 commits = _counter("commits_total", "Intents committed. A repeat is not counted again.")
 refusals = _counter("refusals_total", "Intents refused or turned away, by error code.", "code")
 seals = _counter("seals_total", "Episodes sealed.")
+anchor_errors = _counter("anchor_errors_total", "Stamps that the authority failed to give.")
 recovery_actions = _counter("recovery_actions_total", "What recovery did.", "action")
 store_errors = _counter("store_errors_total", "Calls that a store failed or let time out.", "store")
 http_requests = _counter("http_requests_total", "API requests answered.", "route", "status")

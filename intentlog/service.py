@@ -9,14 +9,18 @@ import structlog
 
 from intentlog.api.listener import Server, listen
 from intentlog.api.probes import Probes
+from intentlog.coordinator.anchorer import Anchorer
 from intentlog.coordinator.indexer import Indexer
 from intentlog.coordinator.sealer import Sealer
 from intentlog.coordinator.search import Search
+from intentlog.coordinator.signing import adopt
 from intentlog.coordinator.worker import Worker
 from intentlog.protocol.errors import BadSetup
 from intentlog.recovery.sweep import Recovery
 from intentlog.settings import Settings
+from intentlog.stores.authority import Authority
 from intentlog.stores.bundle import Stores, open_stores, prepare
+from intentlog.stores.postgres import trust
 
 log = structlog.get_logger()
 
@@ -42,9 +46,17 @@ async def running(
         alone = asyncio.Lock()  # For work that may be what keeps killing the process.
         runs: dict[str, Role] = {
             "worker": Worker(stores, alone).run,
-            "sealer": Sealer(stores).run,
             "recovery": Recovery(stores, alone, settings.ages).run,
         }
+        chores: dict[str, Role] = {}
+        if "sealer" in roles:
+            runs["sealer"] = Sealer(stores, await adopt(stores.database, settings.root_key)).run
+            if await trust.set_anchoring(stores.database, settings.tsa_url is not None):
+                log.warning("anchoring is switched", on=settings.tsa_url is not None)
+            if settings.tsa_url:
+                authority = Authority(settings.tsa_url, settings.store_timeout_seconds)
+                stack.push_async_callback(authority.close)
+                chores["anchorer"] = Anchorer(stores, authority).run
         index = None
         if "indexer" in roles or "api" in roles:
             search = await stack.enter_async_context(Search.open(stores, settings))
@@ -53,7 +65,7 @@ async def running(
         stop = asyncio.Event()
         probes = Probes(stores, index, roles, stop)
         listener = stack.enter_context(listen(address))
-        chores: dict[str, Role] = {"gauges": probes.gauges.hold_leases}
+        chores["gauges"] = probes.gauges.hold_leases
         if "api" in roles:
             from intentlog.api.server import serve_api  # A bare worker does without FastAPI.
 

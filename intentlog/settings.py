@@ -11,6 +11,7 @@ from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from intentlog.environment import SERVICE_SECRETS, check_header, trusting, with_secrets
 from intentlog.protocol.errors import BadSetup
+from intentlog.protocol.trust.keys import parse_material
 
 _AWS_NAMES = (
     "AWS_ENDPOINT_URL",
@@ -25,6 +26,7 @@ _POSTGRES_TLS_OPTIONS = (
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "sslnegotiation"),
     *("ssl_min_protocol_version", "ssl_max_protocol_version"),
 )
+_TSA = "INTENTLOG_TSA_URL"
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 
 
@@ -56,6 +58,8 @@ class Settings:
     qdrant_path: Path | None
     embedder: str
     endpoint: Endpoint
+    root_key: bytes | None = field(repr=False)
+    tsa_url: str | None = field(repr=False)
     lease_seconds: float  # How long a silent process keeps its partitions and its batches.
     store_timeout_seconds: float  # The deadline of one call to one store.
     drain_seconds: float  # How long a stopping process may take over the work in hand.
@@ -85,6 +89,8 @@ class Settings:
             qdrant_path=Path(qdrant_path) if qdrant_path else None,
             embedder=env.get("INTENTLOG_EMBEDDER") or "minilm",
             endpoint=_endpoint(env),
+            root_key=root_key(env),
+            tsa_url=_url(env, _TSA, "https", "http") if env.get(_TSA) else None,
             lease_seconds=_seconds(env, "INTENTLOG_LEASE_SECONDS", 10),
             store_timeout_seconds=_seconds(env, "INTENTLOG_STORE_TIMEOUT_SECONDS", 15),
             drain_seconds=_seconds(env, "INTENTLOG_DRAIN_SECONDS", 10),
@@ -167,6 +173,12 @@ def _aws(env: Mapping[str, str]) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z0-9-]{0,63}", aws.get(name, "")):
             raise BadSetup(f"{name} must be a region's name, such as us-east-1.")
     return aws
+
+
+def root_key(env: Mapping[str, str]) -> bytes | None:
+    name = "INTENTLOG_ROOT_KEY"
+    text = with_secrets(env, [name]).get(name)
+    return parse_material(text, name) if text else None
 
 
 def _endpoint(env: Mapping[str, str]) -> Endpoint:

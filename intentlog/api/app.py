@@ -8,6 +8,7 @@ from intentlog.api import (
     attachments,
     console,
     erasure,
+    gates,
     index_relay,
     nodes,
     operations,
@@ -22,7 +23,18 @@ from intentlog.api.requests import Backend, json_response
 from intentlog.settings import Settings
 from intentlog.stores.postgres import tokens
 
-_ROUTES = (record, retrieval, nodes, attachments, proofs, erasure, operations, index_relay, console)
+_ROUTES = (
+    record,
+    retrieval,
+    nodes,
+    attachments,
+    proofs,
+    gates,
+    erasure,
+    operations,
+    index_relay,
+    console,
+)
 
 
 def make_app(backend: Backend, settings: Settings) -> FastAPI:

@@ -35,6 +35,9 @@ _WAITING = {
     "episodes_to_seal": ("episodes_to_seal", "seal_lag_seconds", "Episodes that wait for a seal"),
     "seal_alarms": ("seal_alarms", None, "Episodes that the sealer will not seal"),
     "open_erasures": ("open_erasures", "oldest_erasure_age_seconds", "Erasures with bytes left"),
+    "anchors_due": ("anchors_due", "anchor_lag_seconds", "Roots that wait for a time stamp"),
+    "open_gates": ("open_gates", "oldest_gate_age_seconds", "Gates that wait for a person"),
+    "awaiting_witnesses": ("awaiting_witnesses", None, "Seals that wait for witnesses"),
     "dead_letters": ("dead_letters", None, "Dead letters"),
 }
 

@@ -7,6 +7,8 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from intentlog.protocol.proof import Profile
+from intentlog.protocol.trust.anchor import AnchorRecord
+from intentlog.protocol.verify.document import Evidence
 from intentlog.protocol.views import Seal
 
 
@@ -18,10 +20,11 @@ class Members(msgspec.Struct):
     signal_content_hashes: list[str]
     structural_member_hashes: list[str]
     context_entries: list[dict[str, Any]]
+    crystallization_anchors: list[AnchorRecord]
     resolved_signal_order: None
 
 
-class ProofOfRecord(msgspec.Struct):
+class ProofOfRecord(Evidence):
     """ASTP's proof of record. An `attested` one lacks `stored`."""
 
     format: Literal["astp-proof-of-record/1"]
@@ -45,7 +48,7 @@ class MerklePath(msgspec.Struct):
     context_tree_root: str | UnsetType = UNSET
 
 
-class InclusionProof(msgspec.Struct):
+class InclusionProof(Evidence):
     """It shows either a `segment` or a `context_entry`, and no other member of the episode."""
 
     format: Literal["intentlog-inclusion-proof/1"]

@@ -34,9 +34,14 @@ async def write(caller: Changer, request: Request) -> Response:
 
 @router.get("/episodes")
 @describe("List episodes, newest first", Page[EpisodeInfo])
-async def list_episodes(caller: Reader, cursor: UUID | None = None, limit: Limit = 100) -> Response:
+async def list_episodes(
+    caller: Reader, cursor: UUID | None = None, limit: Limit = 100, proposed: bool = False
+) -> Response:
+    """With `proposed`, only those whose seal waits for witnesses."""
     database = caller.stores.database
-    found = await reads.episodes(database, caller.workspace_id, before=cursor, limit=limit)
+    found = await reads.episodes(
+        database, caller.workspace_id, before=cursor, limit=limit, proposed=proposed
+    )
     return json_response(Page(found, str(found[-1].episode_id) if len(found) == limit else None))
 
 

@@ -13,14 +13,17 @@ import typer
 from intentlog.cli import (
     bench,
     erase,
+    gates,
     importing,
     intents,
+    keys,
     operations,
     proofs,
     record,
     setup,
     show,
     status,
+    witness,
 )
 from intentlog.cli.output import complain
 from intentlog.cli.running import collect_garbage_seldom, exit_code, first_error
@@ -41,6 +44,7 @@ for _panel, _commands in {
         record.search,
         proofs.proof,
         proofs.verify,
+        witness.witness,
         erase.erase,
     ],
     "Operate": [
@@ -55,6 +59,9 @@ for _panel, _commands in {
     for _command in _commands:
         app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)  # type: ignore[type-var]
 app.add_typer(setup.token, name="token", rich_help_panel="Run")
+app.add_typer(keys.key, name="key", rich_help_panel="Run")
+app.add_typer(keys.workspace, name="workspace", rich_help_panel="Run")
+app.add_typer(gates.app, name="gates", rich_help_panel="The record")
 app.add_typer(intents.app, name="intents", rich_help_panel="Operate")
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import secrets
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -10,10 +11,11 @@ from pathlib import Path
 import structlog
 
 from intentlog.cli.output import say
-from intentlog.cli.running import DEV_FOLDER, read_env_file, write_env_file
+from intentlog.cli.running import DEV_FOLDER, read_env_file, write_env_file, write_private
 from intentlog.cli.setup import listen_address
 from intentlog.local import LocalStack, free_port
 from intentlog.protocol.errors import IntentlogError
+from intentlog.protocol.trust.keys import KEY_BYTES
 from intentlog.service import running
 from intentlog.settings import Settings
 from intentlog.stores.bundle import open_stores, prepare
@@ -24,7 +26,7 @@ log = structlog.get_logger()
 WORKSPACE = "dev"
 
 _WATCH_SECONDS = 2
-_TUNING = re.compile("INTENTLOG_.*_SECONDS|INTENTLOG_RATE_LIMIT|OPENAI_.*")
+_TUNING = re.compile("INTENTLOG_.*_SECONDS|INTENTLOG_RATE_LIMIT|INTENTLOG_TSA_URL|OPENAI_.*")
 
 
 async def run_dev(folder: Path, stores_only: bool) -> None:
@@ -74,6 +76,7 @@ async def local_settings(stack: LocalStack, last: Mapping[str, str]) -> dict[str
         "INTENTLOG_URL": f"http://127.0.0.1:{free_port(port if last else None)}",
         "INTENTLOG_QUEUE_URL": stack.env["INTENTLOG_REDIS_URL"],
         "INTENTLOG_QDRANT_PATH": str(stack.folder.absolute() / "index"),
+        "INTENTLOG_ROOT_KEY_FILE": str(_root_key_file(stack.folder)),
         "INTENTLOG_EMBEDDER": os.environ.get("INTENTLOG_EMBEDDER")
         or last.get("INTENTLOG_EMBEDDER", "minilm"),
     }
@@ -83,6 +86,12 @@ async def local_settings(stack: LocalStack, last: Mapping[str, str]) -> dict[str
         if not await tokens.authenticate(stores.database, [token.encode()]):
             token = await tokens.create(stores.database, WORKSPACE, tokens.SCOPES)
     return env | {"INTENTLOG_TOKEN": token}
+
+
+def _root_key_file(folder: Path) -> Path:
+    if not (path := folder / "root.key").exists():
+        write_private(path, secrets.token_hex(KEY_BYTES) + "\n")
+    return path
 
 
 def settings_from(env: Mapping[str, str]) -> Settings:

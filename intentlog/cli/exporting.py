@@ -17,7 +17,6 @@ from intentlog.cli.running import EpisodeId, with_client
 from intentlog.client import Client, Episode
 from intentlog.protocol import bundle
 from intentlog.protocol.errors import CorruptData, Erased, IntentlogError, InvalidRequest, NotSealed
-from intentlog.protocol.lifecycle import ENDED, Status
 from intentlog.protocol.nodes import Attachment
 from intentlog.protocol.operations import Append
 from intentlog.protocol.views import AuditEntry, EpisodeInfo, Node
@@ -63,14 +62,9 @@ def export(
 def _sealed(info: EpisodeInfo) -> EpisodeInfo:
     if info.seal:
         return info
-    advice = "It is finished, so try again once a sealer has sealed it."
-    if info.status in ENDED:
-        advice = "It ended with no persistent segment, so it never will be."
-    elif info.status in (Status.CREATED, Status.ACTIVE):
-        advice = "Finish it first, or read it as it stands with `intentlog show --json`."
     raise NotSealed(
         f"Episode {info.episode_id} is {info.status}, not sealed, so it has no proof to check a "
-        f"bundle against. Nothing was exported. {info.seal_alarm or advice}"
+        f"bundle against. Nothing was exported. {info.why_unsealed()}"
     )
 
 

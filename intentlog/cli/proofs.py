@@ -10,17 +10,21 @@ import typer
 from intentlog.cli.files import json_values
 from intentlog.cli.output import print_json, say, width
 from intentlog.cli.running import AsJson, EpisodeId, with_client
+from intentlog.client import Episode
 from intentlog.protocol.bundle import LINE_CHARS_MAX, is_bundle
 from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.limits import MIB
 from intentlog.protocol.proof import Profile
-from intentlog.protocol.verify import Verification, verify_proof
+from intentlog.protocol.verify import Verification, verify_with
 from intentlog.protocol.verify.bundle import verify_bundle
+from intentlog.protocol.verify.evidence import Trust
 
 _VERDICTS = {
     "full": "VERIFIED",
     "stored": "VERIFIED",
     "bundle": "VERIFIED",
     "attested": "CONSISTENT   but only attested. The full profile would check the leaves.",
+    "chain": "LINKED       as far as is said above.",
     "inclusion": "INCLUDED     under that root. Compare it with one that you trust.",
 }
 
@@ -31,10 +35,17 @@ def proof(
     node: Annotated[
         str | None, typer.Option(help="Prove only this segment or context entry.")
     ] = None,
+    linked: Annotated[
+        bool, typer.Option("--chain", help="Prove that it follows its predecessors.")
+    ] = False,
     json: Annotated[bool, typer.Option("--json", help="A proof is always JSON.")] = True,
 ) -> None:
     """Print a sealed episode's proof of record, or the inclusion proof of one node."""
-    if node is None:
+    if linked and node is not None:
+        raise InvalidRequest("Choose --chain or --node.")
+    if linked:
+        print_json(with_client(lambda client: client.episode(episode_id).chain_proof()))
+    elif node is None:
         print_json(with_client(lambda client: client.episode(episode_id).proof(profile)))
     else:
         print_json(with_client(lambda client: client.episode(episode_id).inclusion_proof(node)))
@@ -47,13 +58,25 @@ def verify(
     episode: Annotated[
         str | None, typer.Option(help="Instead, read this episode back from the stores.")
     ] = None,
+    signers: Annotated[
+        list[str] | None,
+        typer.Option("--trust", metavar="PUBLIC_KEY", help="Fail unless one of these signed it."),
+    ] = None,
+    witnesses: Annotated[
+        list[str] | None,
+        typer.Option("--witness", metavar="PUBLIC_KEY", help="Fail unless each countersigned it."),
+    ] = None,
+    certificate: Annotated[
+        Path | None, typer.Option("--tsa-cert", help="Fail unless this authority stamped it.")
+    ] = None,
     json: AsJson = False,
 ) -> None:
     """Check a proof, or a bundle down to its content, with no store. Or test a stored episode."""
+    trust = Trust.of(signers or (), witnesses or (), _read(certificate) if certificate else None)
     if episode is not None and file is None:
-        report = with_client(lambda client: client.episode(episode).verify())
+        report = with_client(lambda client: _verify_stored(client.episode(episode), trust))
     elif file is not None and episode is None:
-        report = _verify_file(file)
+        report = _verify_file(file, trust)
     else:
         raise InvalidRequest(
             "Give either a proof's or a bundle's file, or --episode with an episode's id."
@@ -65,18 +88,47 @@ def verify(
     raise typer.Exit(0 if report.ok else 1)
 
 
-def _verify_file(file: Path) -> Verification:
+def _read(certificate: Path) -> bytes:
+    try:
+        with certificate.open("rb") as file:
+            data = file.read(MIB + 1)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {certificate}: {error.strerror}.") from None
+    if len(data) > MIB:
+        raise InvalidRequest(f"{certificate} is over 1 MiB, which is no file of certificates.")
+    return data
+
+
+async def _verify_stored(episode: Episode, trust: Trust) -> Verification:
+    """The service says what its stores hold. Whom to trust is checked here, on its proof."""
+    report = await episode.verify()
+    if trust.is_asked():
+        proof = await episode.proof()
+        of_proof = verify_with(proof, trust)
+        report.failures += of_proof.failures
+        if (proof.get("episode_id"), of_proof.episode_root_hash) != (
+            str(episode.id),
+            report.episode_root_hash,
+        ):
+            report.failures.append("the proof is of another root than the stores hold")
+        report.ok, report.vouched = not report.failures, of_proof.vouched
+    elif report.episode_root_hash:
+        report.not_checked.append("the signer, since no key was given to trust")
+    return report
+
+
+def _verify_file(file: Path, trust: Trust) -> Verification:
     values = json_values(file, LINE_CHARS_MAX)
     if (first := next(values, None)) is None:
         raise InvalidRequest(f"{file} is empty. Expected a proof or a bundle.")
     if is_bundle(first[1]):
-        return verify_bundle(chain([first], values))
+        return verify_bundle(chain([first], values), trust)
     if more := next(values, None):
         raise InvalidRequest(
             f"{file} has a second JSON value on line {more[0]}. A proof is one value, and a "
             "bundle starts with its header."
         )
-    return verify_proof(first[1])
+    return verify_with(first[1], trust)
 
 
 def print_verification(report: Verification, indent: str = "") -> None:
@@ -84,6 +136,8 @@ def print_verification(report: Verification, indent: str = "") -> None:
         names = ", ".join(report.recomputed)
         first, rest = f"{indent}recomputed   ", f"{indent}{'':13}"
         say(textwrap.fill(names, width(), initial_indent=first, subsequent_indent=rest))
+    for what in report.vouched:
+        say(f"{indent}vouched      {what}", "green")
     for what in report.erased:
         say(f"{indent}erased       {what}")
     for what in report.not_checked:

@@ -114,7 +114,10 @@ def migrate() -> None:
 def create_token(
     workspace: Annotated[str, typer.Option(help="Made, if it is new.")],
     scope: Annotated[
-        str, typer.Option(help="Any of read,write,erase,operate. `operate` spans ALL workspaces.")
+        str,
+        typer.Option(
+            help="Any of read,write,erase,approve,witness,operate. `operate` spans ALL workspaces."
+        ),
     ] = "read,write",
 ) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again."""

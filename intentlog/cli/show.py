@@ -109,6 +109,8 @@ def _print_head(info: EpisodeInfo) -> None:
         say(f"erased   {instant(info.erased_at)}")
     if info.seal:
         say(f"root     {info.seal.episode_root_hash}")
+    if info.proposed_root:
+        say(f"proposed {info.proposed_root}, with {counted(info.witness_count, 'witness record')}")
     if info.seal_alarm:
         say(f"alarm    {info.seal_alarm}", "red")
 
@@ -141,6 +143,8 @@ def _print_node(node: Node) -> None:
     bound = msgspec.structs.asdict(node.binding) if node.binding else {}
     facts = {"of": node.subject_id, "source": node.source, **node.payload, **bound}
     facts.pop("exchanges", None)  # The content shows them.
+    facts |= facts.pop("record", {}) | facts.pop("components", {})
+    facts.pop("receipt", None)  # Kilobytes of base64.
     for name, value in facts.items():
         if value not in (None, []):
             text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -19,6 +19,7 @@ from intentlog.protocol.operations.append import SegmentType
 from intentlog.protocol.views import (
     EpisodeInfo,
     ErasureReport,
+    GateInfo,
     Hits,
     Page,
     Ranking,
@@ -104,9 +105,13 @@ class Client:
         """Name an episode. Whether it exists shows when it is first used."""
         return Episode(self._session, uuid_of(episode_id, "an episode"))
 
-    def episodes(self) -> AsyncIterator[EpisodeInfo]:
-        """Yield the workspace's episodes, newest first."""
-        return self._session.api.pages("/v1/episodes", Page[EpisodeInfo])
+    def episodes(self, *, proposed: bool = False) -> AsyncIterator[EpisodeInfo]:
+        """Yield the workspace's episodes, newest first. `proposed` ones wait for witnesses."""
+        return self._session.api.pages("/v1/episodes", Page[EpisodeInfo], proposed=proposed or None)
+
+    def gates(self) -> AsyncIterator[GateInfo]:
+        """Yield the workspace's open gates, oldest first."""
+        return self._session.api.pages("/v1/gates", Page[GateInfo])
 
     async def search(
         self,

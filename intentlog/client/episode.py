@@ -11,6 +11,7 @@ import msgspec
 from intentlog.client import erasure, files
 from intentlog.client.ids import EpisodeRef, Located, NodeRef, episode_id_of, node_id_of
 from intentlog.client.pending import Pending
+from intentlog.client.proving import witness_record
 from intentlog.client.reading import EpisodeReader
 from intentlog.client.session import polls
 from intentlog.protocol import operations as op
@@ -23,10 +24,13 @@ from intentlog.protocol.errors import (
     NotSealed,
     QueueFull,
 )
-from intentlog.protocol.lifecycle import ENDED, Status
+from intentlog.protocol.fields import check_metadata
+from intentlog.protocol.gates import Choice
+from intentlog.protocol.lifecycle import ENDED
 from intentlog.protocol.nodes import ConsultationType, Placement, Resolution, SignalClass
 from intentlog.protocol.operations.append import Reference, Retention, SegmentType
 from intentlog.protocol.operations.consult import Said, Transcript
+from intentlog.protocol.trust.witness import Role, WitnessRecord
 from intentlog.protocol.views import EpisodeInfo, ErasureReport, Seal
 from intentlog.protocol.wire import Receipt, Upload, malformed
 
@@ -55,6 +59,7 @@ class SegmentOptions(WriteOptions, total=False):
     index: bool  # False keeps it out of search.
     retention: Retention
     expected_tip: int | None  # Append only if this is the last sequence index; -1 for none.
+    approval: NodeRef | None  # Append only if this gate approved it, and at the present tip.
     cites: Nodes
     continues: Nodes
     supersedes: Nodes
@@ -189,6 +194,72 @@ class Episode(EpisodeReader):
             **{"media_type": "application/json", **options},
         )
 
+    async def raise_gate(
+        self,
+        context: object,
+        *,
+        blocking: bool = True,
+        expires_in: float = 3600,
+        escalates: NodeRef | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Receipt:
+        """Ask a person. `context` is text or other plain JSON, and `expires_in` is in seconds."""
+        try:
+            check_metadata(context)
+            content = msgspec.json.encode(context)
+        except ValueError as error:
+            raise malformed(str(error).replace("metadata", "a gate's context")) from None
+        return await self._write(
+            op.RaiseGate,
+            content,
+            type="APPROVAL_REQUIRED" if blocking else "REVIEW_ADVISORY",
+            expires_in=expires_in,
+            escalates=node_id_of(escalates) if escalates else None,
+            **{"media_type": "application/json", **options},
+        )
+
+    async def decide_gate(
+        self,
+        gate: NodeRef,
+        decision: Choice,
+        rationale: str = "",
+        *,
+        by: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Receipt:
+        """Conclude a gate, as a person. It needs the scope `approve`. The first decision wins."""
+        said: dict[str, Any] = {"gate_id": node_id_of(gate), "decision": decision, "agent": by}
+        return await self._write(op.DecideGate, rationale, **said, **options)
+
+    async def witness(
+        self,
+        secret: str,
+        *,
+        name: str,
+        role: Role = "SEAL_WITNESS",
+        role_detail: str | None = None,
+        timeout: float | None = None,
+    ) -> WitnessRecord:
+        """Recompute the root here, and countersign it with your own key, which is never sent."""
+        proposal = await self._session.api.read(f"{self._path}/proposal", dict[str, Any])
+        record = witness_record(self.id, proposal, secret, name, role, role_detail)
+        key = f"witness {record.public_key} {record.role} {name}"
+        try:
+            await self._write(op.AddWitness, record=record, key=key, timeout=timeout)
+        except (
+            KeyConflict
+        ):  # It was witnessed before, at another time. If that was refused, say so.
+            async for node in self.nodes("witness"):
+                first = msgspec.convert(node.payload["record"], WitnessRecord)
+                if (first.witness_id, first.public_key, first.role) == (
+                    name,
+                    record.public_key,
+                    role,
+                ):
+                    return first
+            await self._write(op.AddWitness, record=record, timeout=timeout)
+        return record
+
     async def crystallize(self, **options: Unpack[WriteOptions]) -> Receipt:
         """Fix the spine root as it stands. The episode stays open."""
         return await self._write(op.Crystallize, **options)
@@ -258,6 +329,8 @@ class Episode(EpisodeReader):
     def _append(
         self, cites: Nodes = None, continues: Nodes = None, supersedes: Nodes = None, **fields: Any
     ) -> op.Append:
+        if fields and fields.get("approval") is not None:
+            fields["approval"] = node_id_of(fields["approval"])
         if cites or continues or supersedes:
             kinds = {"CITES": cites, "CONTINUES": continues, "SUPERSEDES": supersedes}
             fields["references"] = tuple(
@@ -292,10 +365,9 @@ class Episode(EpisodeReader):
                 return info
             if info.seal_alarm:
                 raise CorruptData(info.seal_alarm, episode_id=self.id)
-        unfinished = info.status in (Status.CREATED, Status.ACTIVE)
         raise NotSealed(
             f"Episode {self.id} is still {info.status} after {seconds:g} s. Its writes are safe. "
-            + ("Call `finish()` first." if unfinished else "Is a sealer running?"),
+            + info.why_unsealed(),
             episode_id=self.id,
         )
 

@@ -4,19 +4,30 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from hashlib import sha3_256
 from typing import Any, TypedDict, Unpack
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from intentlog.client.ids import NodeRef, node_id_of
-from intentlog.client.session import Session
-from intentlog.protocol.errors import CorruptData, InvalidRequest, Unavailable
-from intentlog.protocol.lifecycle import Status
+from intentlog.client.session import Session, polls
+from intentlog.protocol.errors import (
+    CorruptData,
+    InvalidRequest,
+    NotDecided,
+    NotSealed,
+    Unavailable,
+)
+from intentlog.protocol.lifecycle import FIXED
+from intentlog.protocol.limits import CHAIN_LINKS_MAX
 from intentlog.protocol.operations.append import Retention, SegmentType
 from intentlog.protocol.proof import Profile
+from intentlog.protocol.verify.chain import build_chain
 from intentlog.protocol.views import (
     AuditEntry,
     EpisodeInfo,
+    GateInfo,
     LedgerEntry,
     Node,
     Page,
@@ -29,7 +40,6 @@ log = logging.getLogger("intentlog")
 
 _VERIFY_SECONDS = 900
 _FOLLOW_SECONDS = (0.02, 0.25)  # Between looks: after a segment, and at most.
-_GROWING = (Status.CREATED, Status.ACTIVE, Status.CLOSING)
 
 
 class SegmentFilter(TypedDict, total=False):
@@ -115,7 +125,7 @@ class EpisodeReader(SegmentReader):
                         start, down_since = segment.sequence_index + 1, None
                         yield segment
                     start, pause = info.segment_count, _FOLLOW_SECONDS[0]
-                if info.status not in _GROWING:
+                if info.status in FIXED:
                     return
                 down_since = None
             except Unavailable as error:
@@ -129,6 +139,24 @@ class EpisodeReader(SegmentReader):
 
     async def node(self, node: NodeRef) -> Node:
         return await self._session.api.read(f"{self._path}/nodes/{node_id_of(node)}", Node)
+
+    async def gate(self, gate: NodeRef) -> GateInfo:
+        return await self._session.api.read(f"{self._path}/gates/{node_id_of(gate)}", GateInfo)
+
+    async def wait_gate(self, gate: NodeRef, timeout: float | None = None) -> GateInfo:
+        """Wait until a gate is decided or has timed out. Outages meanwhile are waited out."""
+        found = await self.gate(gate)
+        own = (found.timeout_at - found.raised_at).total_seconds() + self._session.timeout
+        async for _ in polls(own if timeout is None else timeout):
+            with suppress(Unavailable):
+                found = found if found.decision else await self.gate(gate)
+            if found.decision:
+                return found
+        raise NotDecided(
+            f"Gate {found.node_id} is still open. It stays so until someone decides it, or the "
+            f"recovery role records its time-out at {found.timeout_at:%Y-%m-%d %H:%M:%S}Z.",
+            episode_id=self.id,
+        )
 
     def nodes(self, type: str | None = None) -> AsyncIterator[Node]:
         """Yield the nodes that are not segments, in the order in which they were committed."""
@@ -166,6 +194,21 @@ class EpisodeReader(SegmentReader):
         """Return the proof that one segment or context entry is under the seal."""
         path = f"{self._path}/proof/{node_id_of(node)}"
         return await self._session.api.read(path, dict[str, Any])
+
+    async def chain_proof(self) -> dict[str, Any]:
+        """Prove that this sealed episode follows its sealed predecessors, the earliest first."""
+        inclusions: list[dict[str, Any]] = []
+        link, info = self, await self.info()
+        if info.seal is None:
+            raise NotSealed(f"Episode {self.id} has no seal. {info.why_unsealed()}")
+        while info.seal and len(inclusions) < CHAIN_LINKS_MAX:
+            [last] = await link.tail(1, retention="PERSISTENT")
+            inclusions.append(await link.inclusion_proof(last))
+            if info.predecessor_id is None:
+                break
+            link = type(self)(self._session, info.predecessor_id)
+            info = await link.info()
+        return build_chain(inclusions[::-1], str(uuid4()), datetime.now(UTC))
 
     async def verify(self, timeout: float = _VERIFY_SECONDS) -> Verification:
         """Have the service read the whole episode back, content too, and test it (§9.1)."""

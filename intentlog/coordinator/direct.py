@@ -9,7 +9,7 @@ from intentlog.coordinator.admission import submission
 from intentlog.protocol.decide import Submission
 from intentlog.protocol.errors import Problem, Unavailable
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
-from intentlog.protocol.operations import AnyOperation, Witness
+from intentlog.protocol.operations import AddTombstones, AnyOperation
 from intentlog.protocol.rows import IntentKey, NodeKey
 from intentlog.protocol.wire import WIRE_VERSION, Intent, Receipt
 from intentlog.stores.bundle import Stores
@@ -65,7 +65,7 @@ async def tombstones(
     for start in range(0, len(node_ids), NODES_PER_INTENT):
         keys = [NodeKey(episode_id, id_) for id_ in node_ids[start : start + NODES_PER_INTENT]]
         if owed := await nodes.unwitnessed(stores.database, keys):
-            op = Witness(tuple(key.node_id for key in owed))
+            op = AddTombstones(tuple(key.node_id for key in owed))
             writes.append(own(principal, workspace_id, episode_id, op))
     return writes
 

@@ -10,7 +10,14 @@ from intentlog.protocol import roots
 from intentlog.protocol.context import ContextEntry, entry_hashes
 from intentlog.protocol.errors import CorruptData
 from intentlog.protocol.generic.merkle import Frontier
-from intentlog.protocol.nodes import Context, Signal, context_entry, node_hash, payload_of
+from intentlog.protocol.nodes import (
+    Context,
+    Signal,
+    context_entry,
+    node_hash,
+    payload_of,
+    structural_members,
+)
 from intentlog.protocol.rows import EpisodeRow, NodeRow
 from intentlog.stores.content import key_of
 from intentlog.stores.postgres import nodes, segments
@@ -28,6 +35,7 @@ class Members:
     frontier: Frontier = field(default_factory=Frontier)
     tally: bytes = b""
     signals: set[bytes] = field(default_factory=set)
+    structural: set[bytes] = field(default_factory=set)
     excluded: set[bytes] = field(default_factory=set)
     entries: list[StoredEntry] = field(default_factory=list)
     # The sequence index that each entry was provided before, if any (§4.8.2).
@@ -44,6 +52,7 @@ class Members:
             self.frontier.root(),
             posture,
             signals=self.signals,
+            structural_members=self.structural,
             excluded=self.excluded,
             context_entries=hashes,
         )
@@ -119,6 +128,7 @@ async def _read_nodes(database: Database, episode: EpisodeRow, members: Members)
             count += 1
         members.tally = roots.tally(members.tally, map(node_hash, page))
         members.signals.update(spine_signals(page))
+        members.structural.update(structural_members(page))
         members.entries += await entries_among(database, page)
     if count < episode.node_count:
         raise ValueError(f"node {count} is missing")

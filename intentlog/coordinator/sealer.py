@@ -1,7 +1,7 @@
 """The sealer: freeze finished episodes, recompute their roots from stored nodes, and seal them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from uuid import UUID
 
@@ -16,19 +16,25 @@ from intentlog.protocol.decide import SEALER, Submission
 from intentlog.protocol.errors import CorruptData, Problem, WriteFailed
 from intentlog.protocol.lifecycle import Status
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
-from intentlog.protocol.nodes import Context
+from intentlog.protocol.nodes import Context, Witness, payload_of
 from intentlog.protocol.operations import (
     AnyOperation,
     BindEntries,
     Close,
+    ExpireGate,
     LeaveUnsealed,
+    ProposeSeal,
     SealEpisode,
 )
 from intentlog.protocol.operations.seal import Unbound
-from intentlog.protocol.rows import EpisodeRow
+from intentlog.protocol.rows import EpisodeRow, NodeRow
+from intentlog.protocol.trust.keys import public_identity
+from intentlog.protocol.trust.signature import Sealed, Signer, sign_seal
+from intentlog.protocol.trust.witness import distinct_count
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import by_size, read_content
-from intentlog.stores.postgres import context_writes, nodes, sealing
+from intentlog.stores.postgres import context_writes, gates, nodes, sealing, trust
+from intentlog.stores.postgres.trust import Terms
 
 log = structlog.get_logger()
 
@@ -39,8 +45,10 @@ Step = Callable[[EpisodeRow], Awaitable[list[Submission]]]
 
 
 class Sealer:
-    def __init__(self, stores: Stores) -> None:
+    def __init__(self, stores: Stores, signer: Signer | None = None) -> None:
         self._stores = stores
+        self._signer = signer
+        self._public_key = public_identity(signer.material) if signer else None
 
     async def run(self, stop: asyncio.Event) -> None:
         await keep_at(self.run_once, stop)
@@ -48,7 +56,7 @@ class Sealer:
     async def run_once(self) -> int:
         """Take one round of finished episodes as far as they go, and return how many there were."""
         database, lease_seconds = self._stores.database, self._stores.lease_seconds
-        claimed = await sealing.claim(database, _EPISODES_AT_ONCE, lease_seconds)
+        claimed = await sealing.claim(database, _EPISODES_AT_ONCE, lease_seconds, self._public_key)
         if not claimed:
             return 0
         going = {episode.id for episode in claimed}
@@ -56,15 +64,27 @@ class Sealer:
         async with renewing(renew, lease_seconds):
             await self._declare_gaps(going)
             closing = [e for e in claimed if e.status is Status.CLOSING and e.id in going]
+            await self._expire_gates([e.id for e in closing if e.open_gates], going)
             await self._submit([_own(episode, Close()) for episode in closing], going)
             frozen = await sealing.frozen(database, list(going))
-            for step in (self._bind, self._witness):
+            for step in (self._bind, self._tombstones):
                 with_entries = [episode for episode in frozen if episode.context_count]
                 await self._take(step, with_entries, going)
             if with_entries:
                 frozen = await sealing.frozen(database, list(going))
-            await self._take(self._seal, frozen, going)
+            terms = await trust.terms(database, list(going))
+            await self._take(partial(self._seal, terms), frozen, going)
+        new = [e.id for e in frozen if e.id in going and not e.episode_root_hash]
+        if proposed := [episode_id for episode_id in new if terms[episode_id].min_witnesses]:
+            await sealing.release(database, proposed)
         return len(claimed)
+
+    async def _expire_gates(self, episode_ids: list[UUID], going: set[UUID]) -> None:
+        """Advisory gates hold nothing up, and no gate is left open under a seal."""
+        if episode_ids:
+            left = await gates.in_episodes(self._stores.database, episode_ids)
+            writes = [direct.own(SEALER, *gate[:2], ExpireGate(gate.node_id)) for gate in left]
+            await self._submit(writes, going)
 
     async def _declare_gaps(self, going: set[UUID]) -> None:
         database = self._stores.database
@@ -105,7 +125,7 @@ class Sealer:
             for first in range(episode.bound_count, len(unbound), size)
         ]
 
-    async def _witness(self, episode: EpisodeRow) -> list[Submission]:
+    async def _tombstones(self, episode: EpisodeRow) -> list[Submission]:
         """Entries that were erased before they had a hash get their tombstones now."""
         writes = []
         async for page in nodes.every(self._stores.database, episode.id):
@@ -115,17 +135,35 @@ class Sealer:
             )
         return writes
 
-    async def _seal(self, episode: EpisodeRow) -> list[Submission]:
+    async def _seal(self, all_terms: Mapping[UUID, Terms], episode: EpisodeRow) -> list[Submission]:
         if episode.bound_count != episode.context_count:
             return []
-        members = await checked_members(self._stores.database, episode)
-        if not episode.leaf_count:
+        database, terms = self._stores.database, all_terms[episode.id]
+        witnesses: list[NodeRow] = []
+        if terms.min_witnesses and episode.episode_root_hash:
+            witnesses = await nodes.of_type(database, episode.id, Witness.node_type)
+            records = (payload_of(node, Witness).record for node in witnesses)
+            if distinct_count(records, episode.agent) < terms.min_witnesses:
+                return []
+        members = await checked_members(database, episode)
+        if not (episode.leaf_count and episode.closed_at):
             return [_own(episode, LeaveUnsealed())]
         try:
             parts = members.components(roots.posture(episode))
         except ValueError as error:
             raise changed(episode.id, str(error)) from error
-        return [_own(episode, SealEpisode(parts))]
+        root, signature = roots.episode_root(episode.id, parts), None
+        if episode.episode_root_hash not in (None, root):
+            raise changed(episode.id, "they no longer give the root that was proposed")
+        if terms.min_witnesses and not witnesses:
+            return [_own(episode, ProposeSeal(parts))]
+        if self._signer:
+            version, count = roots.SPINE_ALGORITHM_VERSION, episode.leaf_count
+            sealed = Sealed(episode.id, episode.agent, root, version, count, episode.closed_at)
+            before = (episode.predecessor_id, terms.predecessor_root)
+            signature = sign_seal(self._signer, sealed, parts.spine_root, terms.workspace, *before)
+        ids = tuple(node.node_id for node in witnesses)
+        return [_own(episode, SealEpisode(parts, signature, terms.min_witnesses, ids))]
 
     async def _submit(self, writes: Sequence[Submission], going: set[UUID]) -> None:
         for write, result in zip(writes, await direct.submit(self._stores, writes), strict=True):

@@ -9,9 +9,9 @@ from uuid import UUID
 
 import msgspec
 
+from intentlog.protocol.fields import Hex
 from intentlog.protocol.limits import KIB, MIB, REFERENCES_MAX, SOURCE_CHARS_MAX
 from intentlog.protocol.operations.append import Reference, Retention
-from intentlog.protocol.operations.fields import Hex
 from intentlog.protocol.verify.document import Instant, Text
 from intentlog.protocol.views import Binding
 

@@ -134,6 +134,22 @@ class StaleTip(Refused):
     code = "stale_tip"
 
 
+class StaleApproval(Refused):
+    """The episode has grown since the gate was raised."""
+
+    code = "stale_approval"
+
+
+class GateConcluded(Refused):
+    """Another decision, or the time-out, came first."""
+
+    code = "gate_concluded"
+
+
+class GateOpen(Refused):
+    code = "gate_open"
+
+
 class WrongStatus(Refused):
     code = "wrong_status"
 
@@ -196,6 +212,12 @@ class NotComplete(IntentlogError, TimeoutError):
     """It is committed, but when the time ran out, was not yet searchable or wholly erased."""
 
     code = "not_complete"
+
+
+class NotDecided(IntentlogError, TimeoutError):
+    """The gate was still open when the caller's time ran out."""
+
+    code = "not_decided"
 
 
 class NotSealed(IntentlogError):

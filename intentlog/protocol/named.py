@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from intentlog.protocol.nodes import Erasure, Tombstone
+from intentlog.protocol.nodes import Erasure, Payload
 from intentlog.protocol.rows import BindingRow, NodeKey, NodeRow, PartRow, Row, SegmentRow
 
 
@@ -29,8 +29,7 @@ class Named:
     def erasure(self, key: NodeKey) -> NodeRow | None:
         """Return the erasure that covers a node: its own, or else its episode's."""
         whole = NodeKey(key.episode_id, key.episode_id)
-        found = (self._about.get((subject, Erasure.node_type)) for subject in (key, whole))
-        return next(filter(None, found), None)
+        return self.about(key, Erasure) or self.about(whole, Erasure)
 
-    def tombstone(self, key: NodeKey) -> NodeRow | None:
-        return self._about.get((key, Tombstone.node_type))
+    def about(self, key: NodeKey, kind: type[Payload]) -> NodeRow | None:
+        return self._about.get((key, kind.node_type))

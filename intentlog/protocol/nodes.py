@@ -4,15 +4,19 @@ A payload is permanent, so it holds only ids, commitments and names. What a call
 text is a node's content, source or metadata, all of which can be erased.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import ClassVar, Literal, TypeVar
 from uuid import UUID
 
 import msgspec
 
-from intentlog.protocol import context
+from intentlog.protocol import context, gates
 from intentlog.protocol.generic import encoding as field
 from intentlog.protocol.rows import Framed, NodeRow
+from intentlog.protocol.trust.anchor import AnchorRecord
+from intentlog.protocol.trust.signature import SealSignature
+from intentlog.protocol.trust.witness import WitnessRecord
 
 SignalClass = Literal["causal", "contextual", "observational", "ephemeral"]
 Placement = Literal["SPINE", "BRANCH_LEAF", "EXCLUDED_MANIFEST"]
@@ -119,6 +123,66 @@ class Tombstone(Payload, frozen=True):
     tombstone_hash: str
 
 
+class Gate(Payload, frozen=True):
+    """A question for a person (§4.6). Its spine snapshot is the node's `segment_count`."""
+
+    node_type = "gate"
+
+    gate_type: gates.GateType
+    timeout_at: datetime
+    context_hash: str
+    escalates: UUID | None
+
+
+class Decision(Payload, frozen=True):
+    """How the node's agent concluded the gate that is its subject."""
+
+    node_type = "decision"
+
+    decision: gates.Choice
+    context_hash: str
+    resolution_hash: str
+
+
+class Timeout(Payload, frozen=True):
+    node_type = "timeout"
+    erasable = False
+    decision: ClassVar[str] = gates.TIMED_OUT
+
+    context_hash: str
+    resolution_hash: str
+
+
+class Proposal(Payload, frozen=True):
+    """The roots that the episode will be sealed under, once it has its witnesses."""
+
+    node_type = "proposal"
+    erasable = False
+
+    components: dict[str, str]
+
+
+class Signature(Payload, frozen=True):
+    node_type = "signature"
+    erasable = False
+
+    record: SealSignature
+
+
+class Witness(Payload, frozen=True):
+    node_type = "witness"
+    erasable = False
+
+    record: WitnessRecord
+
+
+class Anchor(Payload, frozen=True):
+    node_type = "anchor"
+    erasable = False
+
+    record: AnchorRecord
+
+
 NODE_TYPES = {kind.node_type: kind for kind in Payload.__subclasses__()}
 
 P = TypeVar("P", bound=Payload)
@@ -126,6 +190,21 @@ P = TypeVar("P", bound=Payload)
 
 def payload_of(node: NodeRow, kind: type[P]) -> P:
     return msgspec.json.decode(node.payload, type=kind)
+
+
+def conclusion_of(node: NodeRow) -> Decision | Timeout:
+    if node.type == Decision.node_type:
+        return payload_of(node, Decision)
+    return payload_of(node, Timeout)
+
+
+def structural_members(page: Iterable[NodeRow]) -> list[bytes]:
+    """Return the hashes of the gates that these nodes conclude (§5.7.1)."""
+    ends = (conclusion_of(n) for n in page if n.type in (Decision.node_type, Timeout.node_type))
+    return [
+        gates.member_hash(bytes.fromhex(end.context_hash), bytes.fromhex(end.resolution_hash))
+        for end in ends
+    ]
 
 
 def node_hash(node: NodeRow) -> bytes:

@@ -13,6 +13,7 @@ from intentlog.protocol.views import Seal
 
 FORMAT = "astp-proof-of-record/1"
 INCLUSION_FORMAT = "intentlog-inclusion-proof/1"  # ASTP fixes the path (§9.2), but no document.
+PROPOSAL_FORMAT = "intentlog-proposal/1"  # A full proof in all but name, before there is a seal.
 PROTOCOL_VERSION = "7.0.0"
 
 # A full proof lists every leaf. An attested one gives only the roots.
@@ -30,6 +31,11 @@ def proof_head(episode_id: UUID, title: str, seal: Seal, profile: Profile) -> di
         "seal": _seal(seal),
         "notes": None,
     }
+
+
+def proposal_head(episode_id: UUID, title: str, seal: Seal) -> dict[str, object]:
+    unsealed = {"format": PROPOSAL_FORMAT, "seal": _seal(seal) | {"sealed_at": None}}
+    return proof_head(episode_id, title, seal, "full") | unsealed
 
 
 def inclusion_proof(

@@ -33,7 +33,10 @@ class EpisodeRow(msgspec.Struct, frozen=True, kw_only=True):
     bound_count: int = 0
     tally: bytes = b""  # Of all that is not a leaf. See `roots.tally`.
     crystallization_hash: bytes | None = None
-    episode_root_hash: bytes | None = None
+    episode_root_hash: bytes | None = None  # Once it is sealed, or proposed to witnesses.
+    open_gates: int = 0
+    blocking_gates: int = 0
+    witness_count: int = 0
     audit_count: int = 0
     audit_head: bytes | None = None
     finish_batch_id: int | None = None
@@ -77,7 +80,7 @@ class NodeRow(NamedTuple):
     node_id: UUID
     type: str
     agent: str
-    subject_id: UUID | None  # What an erasure or a tombstone is about.
+    subject_id: UUID | None  # What it is about: another node, or the episode itself.
     segment_count: int  # How many segments came before it.
     payload: str  # JSON text, stored exactly as it is hashed.
     created_at: datetime

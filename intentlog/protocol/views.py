@@ -7,9 +7,10 @@ from uuid import UUID
 import msgspec
 
 from intentlog.protocol.errors import Problem
+from intentlog.protocol.fields import Instant, Name
+from intentlog.protocol.lifecycle import ENDED, Status
 from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
 from intentlog.protocol.operations.append import Reference, SegmentType
-from intentlog.protocol.operations.fields import Name
 from intentlog.protocol.wire import Receipt
 
 T = TypeVar("T")
@@ -55,6 +56,23 @@ class EpisodeInfo(msgspec.Struct, frozen=True):
     capture_posture: str
     predecessor_id: UUID | None
     erased_at: datetime | None
+    open_gates: int = 0
+    blocking_gates: int = 0  # Those of them that stop a crystallization and the seal.
+    witness_count: int = 0
+    proposed_root: str | None = None  # While its seal waits for witnesses.
+
+    def why_unsealed(self) -> str:
+        if self.seal_alarm:
+            return self.seal_alarm
+        if self.blocking_gates:
+            return "A blocking gate waits for a person. `intentlog gates` lists it."
+        if self.proposed_root:
+            return "Its seal waits for witnesses, who run `intentlog witness`."
+        if self.status in ENDED:
+            return "It ended with no persistent segment, so it will never be sealed."
+        if self.status in (Status.CREATED, Status.ACTIVE):
+            return "Finish it first."
+        return "It is finished, and will be sealed soon, if a sealer is running."
 
 
 class _WithContent(msgspec.Struct, frozen=True):
@@ -101,6 +119,32 @@ class Node(_WithContent, frozen=True):
     node_hash: str
     salt: bytes | None
     binding: Binding | None  # A context entry's, once its episode has ended.
+
+
+class GateInfo(msgspec.Struct, frozen=True):
+    """A human gate, with its conclusion once it has one."""
+
+    episode_id: UUID
+    node_id: UUID
+    type: str
+    blocking: bool
+    agent: str
+    context_json: str | None  # None once erased.
+    escalates: UUID | None
+    snapshot_index: int  # The tip when it was raised.
+    stale: bool  # Whether the episode has gone on from there.
+    raised_at: datetime
+    timeout_at: datetime
+    status: str  # INVOKED, RESOLVED, ESCALATED or TIMED_OUT.
+    decision: str | None  # approved, rejected, modified, escalated or timed_out.
+    decided_by: str | None
+    decided_at: datetime | None
+    rationale: str | None
+
+    @property
+    def approved(self) -> bool:
+        """As it was asked, with no modification."""
+        return self.decision == "approved"
 
 
 class SegmentQuery(msgspec.Struct, frozen=True):
@@ -192,10 +236,10 @@ class Verification(msgspec.Struct):
     not_checked: list[str] = []
     failures: list[str] = []
     erased: list[str] = []
+    vouched: list[str] = []  # What the keys and the certificate that were given to trust say.
 
 
 SearchMode = Literal["hybrid", "meaning", "keyword"]
-Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class SearchRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -7,9 +7,9 @@ from uuid import UUID, uuid5
 import msgspec
 
 from intentlog.protocol.errors import InvalidRequest, Problem, TooLarge, UnsupportedVersion
+from intentlog.protocol.fields import Count, Label, Metadata, Name, Source, check_metadata
 from intentlog.protocol.limits import CONTENT_BYTES_MAX, INTENT_BYTES_MAX
 from intentlog.protocol.operations import AnyOperation
-from intentlog.protocol.operations.fields import Label, Metadata, Name, Source, check_metadata
 from intentlog.protocol.rows import NO_EPISODE
 
 WIRE_VERSION: Literal[1] = 1
@@ -17,7 +17,6 @@ WIRE_VERSION: Literal[1] = 1
 # How long the HTTP API waits for answers. It then returns those that it has.
 WAIT_SECONDS = 10
 
-Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]  # Exact in any language's JSON.
 TRACE_CHARS_MAX = 512
 TraceHeader = Annotated[str, msgspec.Meta(max_length=TRACE_CHARS_MAX)]
 

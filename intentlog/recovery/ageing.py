@@ -1,19 +1,31 @@
-"""Finish episodes that have gone idle, and erase those that are past their retention."""
+"""What time does: gates expire, idle episodes are finished, and old ones erased."""
 
 from collections.abc import Sequence
 
 from intentlog.coordinator import direct
 from intentlog.protocol.decide import RECOVERY
+from intentlog.protocol.errors import Problem
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
-from intentlog.protocol.operations import AnyOperation, Erase, FinishIdle
+from intentlog.protocol.operations import AnyOperation, Erase, ExpireGate, FinishIdle
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.rows import EpisodeRow
 from intentlog.protocol.wire import Receipt
 from intentlog.recovery.report import Report
 from intentlog.stores.bundle import Stores
-from intentlog.stores.postgres import ageing
+from intentlog.stores.postgres import ageing, gates
 
 _BEHIND_SECONDS = 1
+
+
+async def expire_gates(stores: Stores, report: Report) -> None:
+    overdue = await gates.overdue(stores.database, BATCH_INTENTS_MAX)
+    writes = [direct.own(RECOVERY, *gate[:2], ExpireGate(gate.node_id)) for gate in overdue]
+    results = (
+        [None] * len(writes) if report.dry_run else await direct.submit_in_time(stores, writes)
+    )
+    for gate, result in zip(overdue, results, strict=True):
+        if not isinstance(result, Problem):
+            report.note("expired", f"gate {gate.node_id}", "nobody decided it in time")
 
 
 async def finish_idle(stores: Stores, report: Report, *, seconds: float) -> None:

@@ -17,7 +17,7 @@ from intentlog.coordinator.points import erase_points
 from intentlog.coordinator.search import Search
 from intentlog.protocol.errors import Unavailable
 from intentlog.recovery import tidy
-from intentlog.recovery.ageing import erase_expired, finish_idle
+from intentlog.recovery.ageing import erase_expired, expire_gates, finish_idle
 from intentlog.recovery.erasure import complete_erasures, release_erased, subject_of
 from intentlog.recovery.replay import recover_batches
 from intentlog.recovery.report import Report
@@ -65,7 +65,7 @@ async def _end_stalled(stores: Stores, report: Report) -> None:
 
 
 def _ageing(ages: Ages) -> list[Chore]:
-    chores: list[Chore] = []
+    chores: list[Chore] = [expire_gates]
     if ages.idle_seconds:
         chores.append(partial(finish_idle, seconds=ages.idle_seconds))
     if ages.retention_days:
@@ -111,8 +111,7 @@ class Recovery:
                 (_ageing(self._ages), rest),
                 ([*_TIDYING, complete_erasures], partial(self._rest_until_an_erasure, stop)),
             ):
-                if chores:
-                    tasks.create_task(self._repeat(chores, between, stop))
+                tasks.create_task(self._repeat(chores, between, stop))
 
     async def _repeat(
         self, chores: Sequence[Chore], between: Callable[[], Awaitable[None]], stop: asyncio.Event

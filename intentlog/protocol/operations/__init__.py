@@ -6,15 +6,17 @@ To add one, write such a class and name it below. The pipeline and recovery need
 from intentlog.protocol.operations.append import Append
 from intentlog.protocol.operations.archive import Archive
 from intentlog.protocol.operations.attach import Attach, StorePart
+from intentlog.protocol.operations.attest import AddAnchor, AddWitness
 from intentlog.protocol.operations.close import Close
 from intentlog.protocol.operations.codicil import AddCodicil
 from intentlog.protocol.operations.consult import Consult
 from intentlog.protocol.operations.crystallize import Crystallize
-from intentlog.protocol.operations.erase import Erase, Witness
+from intentlog.protocol.operations.erase import AddTombstones, Erase
 from intentlog.protocol.operations.finish import Finish, FinishIdle
+from intentlog.protocol.operations.gate import DecideGate, ExpireGate, RaiseGate
 from intentlog.protocol.operations.open import Open
 from intentlog.protocol.operations.provide import AddContext, DeclareGap
-from intentlog.protocol.operations.seal import BindEntries, LeaveUnsealed, SealEpisode
+from intentlog.protocol.operations.seal import BindEntries, LeaveUnsealed, ProposeSeal, SealEpisode
 from intentlog.protocol.operations.signal import AddSignal
 
 AnyOperation = (
@@ -28,6 +30,9 @@ AnyOperation = (
     | AddCodicil
     | Archive
     | Erase
+    | RaiseGate
+    | DecideGate
+    | AddWitness
     # Only the service makes these.
     | StorePart
     | Attach
@@ -37,13 +42,19 @@ AnyOperation = (
     | BindEntries
     | SealEpisode
     | LeaveUnsealed
-    | Witness
+    | AddTombstones
+    | ExpireGate
+    | ProposeSeal
+    | AddAnchor
 )
 
 __all__ = [
+    "AddAnchor",
     "AddCodicil",
     "AddContext",
     "AddSignal",
+    "AddTombstones",
+    "AddWitness",
     "AnyOperation",
     "Append",
     "Archive",
@@ -52,13 +63,16 @@ __all__ = [
     "Close",
     "Consult",
     "Crystallize",
+    "DecideGate",
     "DeclareGap",
     "Erase",
+    "ExpireGate",
     "Finish",
     "FinishIdle",
     "LeaveUnsealed",
     "Open",
+    "ProposeSeal",
+    "RaiseGate",
     "SealEpisode",
     "StorePart",
-    "Witness",
 ]

@@ -7,10 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from intentlog.protocol import roots
+from intentlog.protocol.fields import Metadata, Name, Source, check_metadata, json_text
 from intentlog.protocol.lifecycle import begun
 from intentlog.protocol.nodes import Payload, node_hash
 from intentlog.protocol.operations.base import Change, Operation, Situation
-from intentlog.protocol.operations.fields import Metadata, Name, Source, check_metadata, json_text
 from intentlog.protocol.rows import EpisodeRow, NodeRow
 
 

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from intentlog.protocol import roots
 from intentlog.protocol.errors import StaleTip
+from intentlog.protocol.fields import Metadata, Name, check_metadata, json_text
 from intentlog.protocol.generic.encoding import sha3
 from intentlog.protocol.generic.merkle import append_leaf
 from intentlog.protocol.lifecycle import begun
 from intentlog.protocol.limits import REFERENCES_MAX
 from intentlog.protocol.operations.base import Change, Operation, Situation
-from intentlog.protocol.operations.fields import Metadata, Name, check_metadata, json_text
+from intentlog.protocol.operations.gate import check_approval
 from intentlog.protocol.rows import EpisodeRow, NodeKey, SegmentRow
 
 SegmentType = Literal["CONVERSATION", "REASONING", "ARTIFACT", "ANNOTATION"]
@@ -42,15 +43,17 @@ class Append(Operation, frozen=True, tag="append"):
     references: Annotated[tuple[Reference, ...], msgspec.Meta(max_length=REFERENCES_MAX)] = ()
     # The sequence index that the last segment must have, or -1 if there must be none.
     expected_tip: Annotated[int, msgspec.Meta(ge=-1, lt=1 << 53)] | None = None
+    approval: UUID | None = None  # A gate that must have approved this, at the present tip.
 
     def __post_init__(self) -> None:
         if self.metadata is not None:
             check_metadata(self.metadata)
 
     def names(self, episode_id: UUID) -> Iterable[NodeKey]:
-        return (
-            [NodeKey(r.episode_id, r.node_id) for r in self.references] if self.references else ()
-        )
+        if not (self.references or self.approval):
+            return ()
+        gates = [NodeKey(episode_id, self.approval)] if self.approval else []
+        return gates + [NodeKey(r.episode_id, r.node_id) for r in self.references]
 
     def columns(self, content: bytes, default_agent: str) -> dict[str, Any]:
         """Return the columns of a segment that are simply what its writer said."""
@@ -73,6 +76,8 @@ class Append(Operation, frozen=True, tag="append"):
                 "Nothing was written. Read what is new, and append again with another key.",
                 rule="§7.1",
             )
+        if self.approval:
+            check_approval(at, episode, self.approval)
         for reference in self.references:
             at.segment(reference.node_id, reference.episode_id, rule="§4.2")
         segment = SegmentRow(

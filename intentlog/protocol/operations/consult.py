@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from intentlog.protocol.errors import RuleViolation
+from intentlog.protocol.fields import Name
 from intentlog.protocol.generic import encoding as field
 from intentlog.protocol.limits import EXCHANGES_MAX
 from intentlog.protocol.nodes import (
@@ -18,7 +19,6 @@ from intentlog.protocol.nodes import (
 )
 from intentlog.protocol.operations.adding import Described, add_nodes, new_node
 from intentlog.protocol.operations.base import Change, Situation, finished
-from intentlog.protocol.operations.fields import Name
 from intentlog.protocol.rows import NodeKey
 
 

@@ -7,7 +7,7 @@ from intentlog.protocol.errors import RuleViolation
 from intentlog.protocol.generic.leaf import HASH_VERSION
 from intentlog.protocol.nodes import Crystallization, node_hash
 from intentlog.protocol.operations.adding import add_nodes, new_node
-from intentlog.protocol.operations.base import Change, Operation, Situation
+from intentlog.protocol.operations.base import Change, Operation, Situation, check_unblocked
 
 
 class Crystallize(Operation, frozen=True, tag="crystallize"):
@@ -15,6 +15,7 @@ class Crystallize(Operation, frozen=True, tag="crystallize"):
 
     def decide(self, at: Situation) -> Change:
         episode = at.open_episode()
+        check_unblocked(episode)
         if episode.spine_root is None:
             raise RuleViolation(
                 f"Episode {episode.id} has no persistent segment, and an empty tree has no root. "

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from intentlog.protocol import context, roots
 from intentlog.protocol.errors import Refused, RuleViolation
+from intentlog.protocol.fields import Name
 from intentlog.protocol.lifecycle import Status
 from intentlog.protocol.named import Named
 from intentlog.protocol.nodes import NODE_TYPES, Context, Erasure, Tombstone, node_hash, payload_of
 from intentlog.protocol.operations.adding import add_nodes, new_node
 from intentlog.protocol.operations.base import Change, Operation, Situation, no_such
-from intentlog.protocol.operations.fields import Name
 from intentlog.protocol.rows import ErasureRow, NodeKey, NodeRow, SegmentRow
 
 
@@ -62,7 +62,7 @@ def check_erasable(key: NodeKey, named: Named) -> None:
         )
 
 
-class Witness(Operation, frozen=True, tag="witness"):
+class AddTombstones(Operation, frozen=True, tag="tombstones"):
     """Append the tombstones of erased nodes. A context entry's waits until its hash is fixed."""
 
     ledger_name = "CODICIL_APPEND"
@@ -78,7 +78,7 @@ class Witness(Operation, frozen=True, tag="witness"):
         for node_id in dict.fromkeys(self.node_ids):
             key = NodeKey(episode.id, node_id)
             erasure, entry_hash = at.named.erasure(key), _fixed_hash(at, key)
-            if erasure and entry_hash and not at.named.tombstone(key):
+            if erasure and entry_hash and not at.named.about(key, Tombstone):
                 node = _tombstone(at, node_id, entry_hash, erasure)
                 tombstones.append(node._replace(position=node.position + len(tombstones)))
         if not tombstones:

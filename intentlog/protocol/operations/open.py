@@ -5,9 +5,9 @@ from uuid import UUID
 
 from intentlog.protocol.context import Posture
 from intentlog.protocol.errors import EpisodeExists, WrongStatus
+from intentlog.protocol.fields import Label, Name
 from intentlog.protocol.lifecycle import ENDED, Status
 from intentlog.protocol.operations.base import Change, Operation, Situation
-from intentlog.protocol.operations.fields import Label, Name
 from intentlog.protocol.rows import EpisodeRow, NodeKey
 
 

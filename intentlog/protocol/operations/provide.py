@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from intentlog.protocol import context
 from intentlog.protocol.errors import RuleViolation
+from intentlog.protocol.fields import Hex
 from intentlog.protocol.nodes import Attachment, Context, payload_of
 from intentlog.protocol.operations.adding import Described, add_nodes, new_node
 from intentlog.protocol.operations.base import Change, Operation, Situation, no_such
-from intentlog.protocol.operations.fields import Hex
 from intentlog.protocol.rows import EpisodeRow, NodeKey, NodeRow, SaltRow
 
 

@@ -9,9 +9,19 @@ from msgspec.structs import replace
 from intentlog.protocol import context, roots
 from intentlog.protocol.errors import Refused, WrongStatus
 from intentlog.protocol.lifecycle import Status
-from intentlog.protocol.nodes import Context, context_entry, payload_of
+from intentlog.protocol.nodes import (
+    Context,
+    Proposal,
+    Signature,
+    Witness,
+    context_entry,
+    payload_of,
+)
+from intentlog.protocol.operations.adding import add_nodes, new_node
 from intentlog.protocol.operations.base import Change, Operation, Situation
-from intentlog.protocol.rows import BindingRow, EpisodeRow, NodeKey, NodeRow
+from intentlog.protocol.rows import BindingRow, EpisodeRow, NodeKey, NodeRow, Row, SealRow
+from intentlog.protocol.trust.signature import SealSignature
+from intentlog.protocol.trust.witness import distinct_count
 
 
 class Unbound(NamedTuple):
@@ -57,6 +67,23 @@ class BindEntries(Operation, frozen=True, tag="bind"):
         return Change(head, delta, episode.id, episode.agent, tuple(bound.values()))
 
 
+class ProposeSeal(Operation, frozen=True, tag="propose"):
+    """Fix the root that the sealer recomputed, for the witnesses that the seal must wait for."""
+
+    ledger_name = "intentlog:SEAL_PROPOSE"
+    scope = None
+
+    components: roots.Components
+
+    def decide(self, at: Situation) -> Change:
+        episode, seal = _sealable(at, self.components)
+        if episode.episode_root_hash:
+            raise WrongStatus(f"Episode {episode.id} has its proposal.", rule="G-11")
+        payload = Proposal({name: part.hex() for name, part in self.components._asdict().items()})
+        head = replace(episode, episode_root_hash=seal.episode_root_hash)
+        return add_nodes(head, new_node(at, episode, payload, episode.id))
+
+
 class SealEpisode(Operation, frozen=True, tag="seal"):
     """Seal under the roots that the sealer recomputed from the stored nodes.
 
@@ -68,14 +95,19 @@ class SealEpisode(Operation, frozen=True, tag="seal"):
     scope = None
 
     components: roots.Components
+    signature: SealSignature | None = None
+    min_witnesses: int = 0
+    witness_ids: tuple[UUID, ...] = ()
+
+    def names(self, episode_id: UUID) -> Iterable[NodeKey]:
+        return [NodeKey(episode_id, node_id) for node_id in self.witness_ids]
 
     def decide(self, at: Situation) -> Change:
-        episode = _frozen(at)
-        if self.components.spine_root != episode.spine_root or episode.closed_at is None:
-            raise _changed(episode)
-        if episode.bound_count != episode.context_count:
-            raise Refused(f"Episode {episode.id} has unfinished context entries.", rule="G-41")
-        seal = roots.seal_row(episode, self.components, episode.closed_at, at.now)
+        episode, seal = _sealable(at, self.components)
+        found = (at.node(node_id) for node_id in self.witness_ids)
+        records = [payload_of(node, Witness).record for node in found if isinstance(node, NodeRow)]
+        if distinct_count(records, episode.agent) < self.min_witnesses:
+            raise Refused(f"Episode {episode.id} has too few witnesses.", rule="G-11")
         head = replace(
             episode,
             status=Status.SEALED,
@@ -89,7 +121,13 @@ class SealEpisode(Operation, frozen=True, tag="seal"):
             "spine_root": seal.spine_root.hex(),
             "status": head.status,
         }
-        return Change(head, delta, episode.id, episode.agent, (seal,))
+        if self.min_witnesses:
+            delta["min_witnesses"] = self.min_witnesses
+        rows: tuple[Row, ...] = (seal,)
+        if self.signature:
+            signed = add_nodes(head, new_node(at, head, Signature(self.signature), episode.id))
+            head, delta, rows = signed.episode, delta | (signed.delta or {}), rows + signed.rows
+        return Change(head, delta, episode.id, episode.agent, rows)
 
 
 class LeaveUnsealed(Operation, frozen=True, tag="unsealed"):
@@ -104,6 +142,18 @@ class LeaveUnsealed(Operation, frozen=True, tag="unsealed"):
             raise _changed(episode)
         head = replace(episode, status=Status.CLOSED)
         return Change(head, {"status": head.status}, episode.id, episode.agent)
+
+
+def _sealable(at: Situation, parts: roots.Components) -> tuple[EpisodeRow, SealRow]:
+    episode = _frozen(at)
+    if parts.spine_root != episode.spine_root or episode.closed_at is None:
+        raise _changed(episode)
+    if episode.bound_count != episode.context_count:
+        raise Refused(f"Episode {episode.id} has unfinished context entries.", rule="G-41")
+    seal = roots.seal_row(episode, parts, episode.closed_at, at.now)
+    if episode.episode_root_hash not in (None, seal.episode_root_hash):
+        raise _changed(episode)
+    return episode, seal
 
 
 def _frozen(at: Situation) -> EpisodeRow:

@@ -1,30 +1,50 @@
 """Check a proof of record from the document alone, and say exactly what was recomputed."""
 
+from functools import partial
+
 import msgspec
 
 from intentlog.protocol.proof import INCLUSION_FORMAT
-from intentlog.protocol.verify import current, inclusion, remarks, retained
+from intentlog.protocol.verify import chain, current, evidence, inclusion, remarks, retained
 from intentlog.protocol.verify.document import Document, Inclusion, Stored
+from intentlog.protocol.verify.evidence import Keys, Trust
 from intentlog.protocol.views import Verification
 
-__all__ = ["Verification", "verify_proof"]
+__all__ = ["Verification", "check_seal", "verify_proof", "verify_with"]
 
 
-def verify_proof(document: object) -> Verification:
-    """Check a proof, given as parsed JSON. A malformed one fails; it does not raise."""
+def verify_proof(
+    document: object, *, trust: Keys = (), witnesses: Keys = (), authority: bytes | None = None
+) -> Verification:
+    """Check a proof, given as parsed JSON. A malformed one fails; it does not raise.
+
+    It fails too unless one of the public keys in `trust` signed it, each of `witnesses`
+    countersigned it, and the holder of the certificate `authority` stamped it.
+    """
+    return verify_with(document, Trust.of(trust, witnesses, authority))
+
+
+def verify_with(document: object, trust: Trust) -> Verification:
     report = Verification()
     try:
-        if isinstance(document, dict) and document.get("format") == INCLUSION_FORMAT:
-            inclusion.check(msgspec.convert(document, Inclusion), report)
+        if chain.is_chain(document):
+            link = partial(verify_with, trust=trust)
+            chain.check(document, report, link, must_be_signed=trust.is_asked())
+        elif isinstance(document, dict) and document.get("format") == INCLUSION_FORMAT:
+            inclusion.check(one := msgspec.convert(document, Inclusion), report)
+            evidence.check(one, str(one.episode_id), one.seal, trust, report)
         else:
-            _check(msgspec.convert(document, Document), report)
-    except ValueError as error:
+            check_seal(proof := msgspec.convert(document, Document), report)
+            evidence.check(proof, proof.episode_id, proof.seal, trust, report)
+            if proof.stored and proof.profile == "full":
+                evidence.check_crystallizations(proof.episode_id, proof.stored, trust, report)
+    except (ValueError, OverflowError) as error:
         report.failures.append(f"not a well-formed proof of record: {error}")
     report.ok = not report.failures
     return report
 
 
-def _check(proof: Document, report: Verification) -> None:
+def check_seal(proof: Document, report: Verification) -> None:
     seal, stored = proof.seal, proof.stored
     report.profile, report.episode_root_hash = proof.profile, seal.episode_root_hash
     old = seal.spine_algorithm_version < 2

@@ -23,20 +23,21 @@ from intentlog.protocol.bundle import (
 from intentlog.protocol.errors import InvalidRequest, UnsupportedVersion
 from intentlog.protocol.generic.audit import AuditRecord, backdated, broken_link
 from intentlog.protocol.operations import Append, Close, Open, SealEpisode
-from intentlog.protocol.verify import remarks, verify_proof
+from intentlog.protocol.verify import check_seal, evidence, remarks
 from intentlog.protocol.verify.document import Document, SealRecord
 from intentlog.protocol.verify.erasures import Mismatch
+from intentlog.protocol.verify.evidence import Trust
 from intentlog.protocol.verify.members import Members
 from intentlog.protocol.views import Verification
 
 L = TypeVar("L", bound=Line)
 
 
-def verify_bundle(values: Iterable[tuple[int, object]]) -> Verification:
+def verify_bundle(values: Iterable[tuple[int, object]], trust: Trust | None = None) -> Verification:
     """Check a bundle, given as its parsed lines and their numbers. A malformed one fails."""
     report, lines = Verification(profile="bundle"), _Lines(iter(values))
     try:
-        _check(lines, report)
+        _check(lines, trust or Trust(), report)
     except UnsupportedVersion:
         raise
     except InvalidRequest as unreadable:
@@ -85,9 +86,9 @@ class _Lines:
             self.take(EndLine)
 
 
-def _check(lines: _Lines, report: Verification) -> None:
-    episode_id, seal = _check_header(lines.header(), report)
-    members, prior, seals = Members(episode_id, report), None, 0
+def _check(lines: _Lines, trust: Trust, report: Verification) -> None:
+    episode_id, seal = _check_header(lines.header(), trust, report)
+    members, prior, seals = Members(episode_id, trust, report), None, 0
     while not (prior and isinstance(lines.peek(), EndLine)):
         record = _next_record(lines.take(AuditLine), prior, episode_id)
         delta = msgspec.convert(json.loads(record.forward_delta), dict[str, Any])
@@ -115,7 +116,7 @@ def _check(lines: _Lines, report: Verification) -> None:
     ]
 
 
-def _check_header(value: object, report: Verification) -> tuple[UUID, SealRecord]:
+def _check_header(value: object, trust: Trust, report: Verification) -> tuple[UUID, SealRecord]:
     fields = msgspec.convert(value, dict[str, Any])
     if fields.get("format") != FORMAT:
         raise UnsupportedVersion(
@@ -127,9 +128,11 @@ def _check_header(value: object, report: Verification) -> tuple[UUID, SealRecord
         report.not_checked.append(
             f"header fields that this version does not know: {unknown!a:.200}"
         )
-    proof, of_proof = msgspec.convert(header.proof, Document), verify_proof(header.proof)
+    proof, of_proof = msgspec.convert(header.proof, Document), Verification()
     if proof.seal.spine_algorithm_version != roots.SPINE_ALGORITHM_VERSION:
         raise Mismatch(f"a bundle's seal has the version {roots.SPINE_ALGORITHM_VERSION}")
+    check_seal(proof, of_proof)
+    evidence.check(proof, proof.episode_id, proof.seal, trust, report)
     report.episode_root_hash = of_proof.episode_root_hash
     report.recomputed += of_proof.recomputed
     report.failures += [f"the proof: {failure}" for failure in of_proof.failures]

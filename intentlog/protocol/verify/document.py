@@ -1,16 +1,17 @@
 """The shape of a proof of record, for every seal version that ASTP has had."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 from uuid import UUID
 
 import msgspec
 
-from intentlog.protocol.limits import LABEL_CHARS_MAX
-from intentlog.protocol.operations.fields import Hex
+from intentlog.protocol.fields import Hex, Instant
+from intentlog.protocol.limits import LABEL_CHARS_MAX, WITNESSES_MAX
 from intentlog.protocol.proof import Profile
+from intentlog.protocol.trust.anchor import AnchorRecord
+from intentlog.protocol.trust.signature import SealSignature
+from intentlog.protocol.trust.witness import WitnessRecord
 
-Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 # Text is normalised before it is hashed, which takes quadratic time in a run of combining marks.
 Text = Annotated[str, msgspec.Meta(max_length=LABEL_CHARS_MAX)]
 
@@ -69,9 +70,20 @@ class Stored(msgspec.Struct):
     structural_member_hashes: list[Hex] = []
     context_entries: list[StoredEntry] = []
     resolved_signal_order: list[Hex] | None = None
+    crystallization_anchors: list[AnchorRecord] = []
 
 
-class Document(msgspec.Struct):
+class Evidence(msgspec.Struct, kw_only=True):
+    """What intentlog adds to a proof. ASTP's own verifier passes over it."""
+
+    agent: Text | None = None
+    predecessor_id: UUID | None = None
+    signature: SealSignature | None = None
+    witnesses: Annotated[list[WitnessRecord], msgspec.Meta(max_length=WITNESSES_MAX)] = []
+    anchors: list[AnchorRecord] = []  # The seal's.
+
+
+class Document(Evidence):
     format: Literal["astp-proof-of-record/1"]
     profile: Profile
     episode_id: Text  # Before version 2, it need not be a UUID.
@@ -88,7 +100,7 @@ class Path(msgspec.Struct):
     context_tree_root: Hex | None = None
 
 
-class Inclusion(msgspec.Struct):
+class Inclusion(Evidence):
     episode_id: UUID
     seal: SealRecord
     proof: Path

@@ -7,15 +7,17 @@ from uuid import UUID
 
 from intentlog.protocol import context, nodes, roots
 from intentlog.protocol.bundle import NodeLine, SegmentLine
+from intentlog.protocol.fields import json_text
 from intentlog.protocol.generic.audit import AuditRecord
 from intentlog.protocol.generic.merkle import append_leaf
 from intentlog.protocol.limits import CONTENT_BYTES_MAX
 from intentlog.protocol.operations.append import segment_delta
-from intentlog.protocol.operations.fields import json_text
 from intentlog.protocol.rows import NO_EPISODE, NodeRow, SegmentRow
-from intentlog.protocol.verify import remarks
+from intentlog.protocol.verify import evidence, remarks
 from intentlog.protocol.verify.document import SealRecord
 from intentlog.protocol.verify.erasures import Erasures, Mismatch
+from intentlog.protocol.verify.evidence import Trust
+from intentlog.protocol.verify.gates import Gates
 from intentlog.protocol.views import Verification
 
 _FAILURES_MAX = 100
@@ -24,10 +26,13 @@ _FAILURES_MAX = 100
 class Members:
     """Like the sealer, this holds the members of the sorted sets, and none of the leaves."""
 
-    def __init__(self, episode_id: UUID, report: Verification) -> None:
+    def __init__(self, episode_id: UUID, trust: Trust, report: Verification) -> None:
         self._id = episode_id
         self._report = report
+        self._trust = trust
         self._erasures = Erasures(episode_id)
+        self._gates = Gates()
+        self._crystallized: dict[UUID, tuple[str, int]] = {}
         self._segment_count = self._node_count = self._leaf_count = self._unkept = 0
         self._frontier, self._root = b"", b""
         self._signals, self._excluded = set[bytes](), set[bytes]()
@@ -91,7 +96,19 @@ class Members:
         self._erasures.witness(row)
         kept = nodes.has_frame(row) or row.type == nodes.Attachment.node_type
         self._unkept += not (kept or row.content_hash is None)
-        self._check_content(row, name, content, line.salt, held=kept and not line.erased)
+        whole = self._check_content(row, name, content, line.salt, held=kept and not line.erased)
+        self._gates.add(row, name, whole)
+        self._note_anchoring(row, name)
+
+    def _note_anchoring(self, row: NodeRow, name: str) -> None:
+        if row.type == nodes.Crystallization.node_type:
+            self._crystallized[row.node_id] = (self._root.hex(), self._segment_count - 1)
+        elif row.type == nodes.Anchor.node_type and row.subject_id != self._id:
+            record = nodes.payload_of(row, nodes.Anchor).record
+            then = self._crystallized.pop(row.subject_id or self._id, None)
+            if (record.root, record.crystallization_sequence) != then:
+                raise Mismatch(f"{name} is not of the spine as it was crystallized")
+            evidence.check_anchor(self._id, record, self._trust, self._report)
 
     def note_bound(self, entry_hashes: list[str]) -> None:
         self._bound += entry_hashes
@@ -106,6 +123,7 @@ class Members:
             self._root,
             seal.capture_posture or "",
             signals=self._signals,
+            structural_members=self._gates.members,
             excluded=self._excluded,
             context_entries=hashes,
         )
@@ -128,18 +146,19 @@ class Members:
         salt: bytes | None = None,
         *,
         held: bool,
-    ) -> None:
+    ) -> bytes | None:
+        """Return the content if it is sound, unless it is an attachment's, which is not held."""
         if not held:
             if any(True for _ in pieces):
                 raise Mismatch(f"{name} comes with content, though it is erased or never had any")
-            return
+            return None
+        whole = bytearray()
         if isinstance(row, NodeRow) and row.type == nodes.Attachment.node_type:
             digest = sha3_256()
             for piece in pieces:
                 digest.update(piece)
             found = digest.digest()
         else:
-            whole = bytearray()
             for piece in pieces:
                 whole += piece
                 if len(whole) > CONTENT_BYTES_MAX:
@@ -149,6 +168,8 @@ class Members:
             self._report.failures.append(f"the content of {name} is missing, or has another hash")
             if len(self._report.failures) >= _FAILURES_MAX:
                 raise Mismatch(f"that makes {_FAILURES_MAX} failures")
+            return None
+        return bytes(whole)
 
     # No hash binds where a node is stored, so the rules can take rows that are stored nowhere.
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from intentlog.protocol.fields import json_text
 from intentlog.protocol.operations import Append
 from intentlog.protocol.operations.adding import Described
-from intentlog.protocol.operations.fields import json_text
 from intentlog.protocol.rows import NodeRow, SegmentRow
 from intentlog.recovery.check.findings import Finding, Kind
 from intentlog.recovery.frames import Frame

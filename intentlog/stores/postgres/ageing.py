@@ -13,7 +13,8 @@ _OLDER = f"""
 async def idle(database: Database, seconds: float, limit: int) -> list[EpisodeRow]:
     # An index on `updated_at` would cost every write, so this looks at each open episode.
     still_open = """
-        finish_batch_id IS NULL AND updated_at < now() - make_interval(secs => $1) AND NOT EXISTS (
+        finish_batch_id IS NULL AND blocking_gates = 0
+        AND updated_at < now() - make_interval(secs => $1) AND NOT EXISTS (
             SELECT FROM intentlog.parts p WHERE pending AND episode_id = episodes.id
         )
     """

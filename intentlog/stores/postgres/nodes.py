@@ -48,6 +48,18 @@ async def all_about(source: Database | Connection, keys: Collection[NodeKey]) ->
     return found
 
 
+async def about(database: Database, keys: Collection[NodeKey]) -> list[Row]:
+    """Return the nodes whose subjects these are."""
+    return await _probe(database, NodeRow, "subject_id", keys)
+
+
+async def of_type(database: Database, episode_id: UUID, node_type: str) -> list[NodeRow]:
+    """For a type of which an episode has a bounded number."""
+    sql = f"SELECT {columns(NodeRow)} FROM intentlog.nodes WHERE episode_id = $1 AND type = $2"
+    rows = await database.fetch(f"{sql} ORDER BY position", episode_id, node_type)
+    return [NodeRow(*row) for row in rows]
+
+
 async def segments(database: Database, keys: Collection[NodeKey]) -> list[SegmentRow]:
     rows = await _probe(database, SegmentRow, "node_id", keys)
     return [row for row in rows if isinstance(row, SegmentRow)]

@@ -6,6 +6,7 @@ from uuid import UUID
 from intentlog.protocol import roots
 from intentlog.protocol.decide import result_of
 from intentlog.protocol.errors import NotFound, Problem, UnknownEpisode
+from intentlog.protocol.lifecycle import PENDING_HITL
 from intentlog.protocol.rows import NO_EPISODE, EpisodeRow, OutcomeRow, SealRow
 from intentlog.protocol.views import EpisodeInfo, IntentInfo, Seal
 from intentlog.stores.postgres.database import Database
@@ -16,27 +17,37 @@ _EPISODES = f"""
            (SELECT ({columns(SealRow)}) FROM intentlog.seals WHERE episode_id = e.id) AS seal
     FROM intentlog.episodes e
 """
+_PROPOSED = "AND e.status = 'CLOSING_PENDING_SEAL' AND e.episode_root_hash IS NOT NULL"
+
+
+def seal_view(row: SealRow) -> Seal:
+    values: list[Any] = [value.hex() if isinstance(value, bytes) else value for value in row[1:]]
+    return Seal(*values)
 
 
 def _episode_info(row: Any) -> EpisodeInfo:
     head = episode_row(row)
-    sealed: list[Any] = [v.hex() if isinstance(v, bytes) else v for v in row["seal"] or ()]
+    sealed = row["seal"]
     return EpisodeInfo(
         head.id,
         head.key,
         head.agent,
         head.title,
-        head.status,
+        PENDING_HITL if head.blocking_gates and not head.finish_batch_id else head.status,
         head.segment_count,
         head.spine_root.hex() if head.spine_root else None,
         head.created_at,
-        Seal(*sealed[1:]) if sealed else None,
+        seal_view(SealRow(*sealed)) if sealed else None,
         None if head.sealed_at else row["seal_alarm"],
         head.leaf_count,
         head.node_count,
         roots.posture(head),
         head.predecessor_id,
         head.erased_at,
+        head.open_gates,
+        head.blocking_gates,
+        head.witness_count,
+        head.episode_root_hash.hex() if head.episode_root_hash and not sealed else None,
     )
 
 
@@ -51,7 +62,12 @@ async def episode(database: Database, workspace_id: int, episode_id: UUID) -> Ep
 
 
 async def episodes(
-    database: Database, workspace_id: int, *, before: UUID | None, limit: int
+    database: Database,
+    workspace_id: int,
+    *,
+    before: UUID | None,
+    limit: int,
+    proposed: bool = False,
 ) -> list[EpisodeInfo]:
     """Return episodes newest first."""
     older = """
@@ -60,7 +76,7 @@ async def episodes(
     """
     rows = await database.fetch(
         f"""
-        {_EPISODES} WHERE e.workspace_id = $1 {older if before else ""}
+        {_EPISODES} WHERE e.workspace_id = $1 {older if before else ""} {_PROPOSED * proposed}
         ORDER BY e.created_at DESC, e.id DESC LIMIT $2
         """,
         workspace_id,
@@ -68,6 +84,11 @@ async def episodes(
         *([before] if before else []),
     )
     return [_episode_info(row) for row in rows]
+
+
+async def segment_counts(database: Database, episode_ids: list[UUID]) -> dict[UUID, int]:
+    sql = "SELECT id, segment_count FROM intentlog.episodes WHERE id = ANY($1)"
+    return {row[0]: row[1] for row in await database.fetch(sql, episode_ids)}
 
 
 async def intent(

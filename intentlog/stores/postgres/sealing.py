@@ -6,18 +6,30 @@ from uuid import UUID
 from intentlog.protocol.rows import EpisodeRow
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.tables import columns, episode_row
+from intentlog.stores.postgres.trust import AWAITS_WITNESSES, CURRENT_KEY
 
 _ALARM_RETRY_SECONDS = 300
 
+# True of a finished episode `e` that waits for nobody but a sealer.
+READY = f"""
+    e.status IN ('CLOSING', 'CLOSING_PENDING_SEAL')
+    AND (e.blocking_gates = 0 OR e.erased_at IS NOT NULL) AND NOT {AWAITS_WITNESSES}
+"""
 
-async def claim(database: Database, limit: int, lease_seconds: float) -> list[EpisodeRow]:
-    """Claim finished episodes that no write declared before the finish could still reach."""
+
+async def claim(
+    database: Database, limit: int, lease_seconds: float, public_key: str | None
+) -> list[EpisodeRow]:
+    """Claim finished episodes that no write declared before the finish could still reach.
+
+    A sealer gets none unless it holds the key that the deployment signs with now, if there is one.
+    """
     rows = await database.fetch(
         f"""
         UPDATE intentlog.episodes SET seal_lease_expires_at = now() + make_interval(secs => $2)
         WHERE id = ANY(ARRAY(
             SELECT id FROM intentlog.episodes e
-            WHERE status IN ('CLOSING', 'CLOSING_PENDING_SEAL')
+            WHERE {READY} AND {CURRENT_KEY} IS NOT DISTINCT FROM $3
               AND coalesce(seal_lease_expires_at <= now(), true)
               AND NOT EXISTS (
                   SELECT FROM intentlog.batches b
@@ -29,6 +41,7 @@ async def claim(database: Database, limit: int, lease_seconds: float) -> list[Ep
         """,
         limit,
         lease_seconds,
+        public_key,
     )
     return [episode_row(row) for row in rows]
 
@@ -44,6 +57,18 @@ async def renew(database: Database, episode_ids: Sequence[UUID], lease_seconds: 
         """,
         episode_ids,
         lease_seconds,
+    )
+
+
+async def release(database: Database, episode_ids: Sequence[UUID]) -> None:
+    """Let the last witness's record bring a sealer at once, and not a lease later."""
+    await database.fetch(
+        """
+        UPDATE intentlog.episodes SET seal_lease_expires_at = NULL WHERE id = ANY(ARRAY(
+            SELECT id FROM intentlog.episodes WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE
+        ))
+        """,
+        episode_ids,
     )
 
 

@@ -5,14 +5,23 @@
 CREATE TABLE intentlog.deployment (
     only_row            boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     database_id         uuid NOT NULL DEFAULT gen_random_uuid(),
+    anchoring           boolean NOT NULL DEFAULT false,   -- Whether an authority is set.
     reporter            text,   -- The process that exports the deployment's gauges.
     reporter_expires_at timestamptz NOT NULL DEFAULT '-infinity'
 );
 INSERT INTO intentlog.deployment DEFAULT VALUES;
 
 CREATE TABLE intentlog.workspaces (
-    id   integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    name text NOT NULL UNIQUE
+    id            integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name          text NOT NULL UNIQUE,
+    min_witnesses integer NOT NULL DEFAULT 0
+);
+
+-- The public halves of the keys that have signed seals. The newest is the one that signs now.
+CREATE TABLE intentlog.signing_keys (
+    version    integer PRIMARY KEY,
+    public_key text NOT NULL UNIQUE,
+    created_at timestamptz NOT NULL DEFAULT now()
 );
 
 CREATE TABLE intentlog.tokens (
@@ -87,6 +96,9 @@ CREATE TABLE intentlog.episodes (
     tally                 bytea NOT NULL,
     crystallization_hash  bytea,
     episode_root_hash     bytea,
+    open_gates            integer NOT NULL,
+    blocking_gates        integer NOT NULL CHECK (blocking_gates BETWEEN 0 AND open_gates),
+    witness_count         integer NOT NULL,
     audit_count           bigint NOT NULL,
     audit_head            bytea,
     finish_batch_id       bigint,
@@ -189,11 +201,14 @@ CREATE TABLE intentlog.nodes (
     frame_length  integer,
     PRIMARY KEY (episode_id, position),
     CONSTRAINT registered_type CHECK (type IN ('signal', 'attachment', 'context', 'consultation',
-        'participation', 'crystallization', 'codicil', 'erasure', 'tombstone'))   -- G-5
+        'participation', 'crystallization', 'codicil', 'erasure', 'tombstone', 'gate', 'decision',
+        'timeout', 'proposal', 'signature', 'witness', 'anchor'))   -- G-5
 );
 CREATE UNIQUE INDEX nodes_by_id ON intentlog.nodes (episode_id, node_id);
 CREATE UNIQUE INDEX nodes_by_subject ON intentlog.nodes (episode_id, subject_id, type)
     WHERE subject_id IS NOT NULL;
+CREATE UNIQUE INDEX nodes_one_conclusion ON intentlog.nodes (episode_id, subject_id)
+    WHERE type IN ('decision', 'timeout');   -- G-17
 CREATE INDEX nodes_by_batch ON intentlog.nodes (batch_id);
 
 -- An attachment's content. A part is pending until a sweep has seen the attachment that owns it.
@@ -317,6 +332,59 @@ CREATE TABLE intentlog.seals (
     closed_at                timestamptz NOT NULL,
     sealed_at                timestamptz NOT NULL
 );
+
+-- What nodes and seals leave to be done. The triggers below keep both tables, in the same commit.
+CREATE TABLE intentlog.open_gates (
+    episode_id uuid NOT NULL,
+    node_id    uuid NOT NULL,
+    number     bigint GENERATED ALWAYS AS IDENTITY UNIQUE,
+    raised_at  timestamptz NOT NULL,
+    timeout_at timestamptz NOT NULL,
+    PRIMARY KEY (episode_id, node_id)
+);
+CREATE INDEX open_gates_by_timeout ON intentlog.open_gates (timeout_at);
+
+CREATE TABLE intentlog.due_anchors (
+    episode_id      uuid NOT NULL,
+    subject_id      uuid NOT NULL,   -- A crystallization or, for its seal, the episode.
+    crystallized_at timestamptz NOT NULL,
+    retry_at        timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (episode_id, subject_id)
+);
+CREATE INDEX due_anchors_by_retry ON intentlog.due_anchors (retry_at);
+
+CREATE FUNCTION intentlog.follow_node() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    CASE NEW.type
+    WHEN 'gate' THEN
+        INSERT INTO intentlog.open_gates (episode_id, node_id, raised_at, timeout_at) VALUES (
+            NEW.episode_id, NEW.node_id, NEW.created_at,
+            (NEW.payload::json ->> 'timeout_at')::timestamptz
+        );
+    WHEN 'decision', 'timeout' THEN
+        DELETE FROM intentlog.open_gates
+        WHERE episode_id = NEW.episode_id AND node_id = NEW.subject_id;
+    WHEN 'crystallization' THEN
+        INSERT INTO intentlog.due_anchors
+        SELECT NEW.episode_id, NEW.node_id, NEW.created_at FROM intentlog.deployment WHERE anchoring;
+    WHEN 'anchor' THEN
+        DELETE FROM intentlog.due_anchors
+        WHERE episode_id = NEW.episode_id AND subject_id = NEW.subject_id;
+    END CASE;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER follow AFTER INSERT ON intentlog.nodes FOR EACH ROW
+    WHEN (NEW.type IN ('gate', 'decision', 'timeout', 'crystallization', 'anchor'))
+    EXECUTE FUNCTION intentlog.follow_node();
+
+CREATE FUNCTION intentlog.follow_seal() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO intentlog.due_anchors
+    SELECT NEW.episode_id, NEW.episode_id, NEW.sealed_at FROM intentlog.deployment WHERE anchoring;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER follow AFTER INSERT ON intentlog.seals FOR EACH ROW
+    EXECUTE FUNCTION intentlog.follow_seal();
 
 -- One row for each Qdrant collection, which holds the vectors of one embedder only.
 CREATE TABLE intentlog.indexes (

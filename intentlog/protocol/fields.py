@@ -1,6 +1,7 @@
-"""The shapes of what callers say, shared by the operations."""
+"""The shapes of what callers say."""
 
 import math
+from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -18,6 +19,9 @@ Name = Annotated[str, msgspec.Meta(min_length=1, max_length=NAME_CHARS_MAX, patt
 Label = Annotated[str, msgspec.Meta(max_length=LABEL_CHARS_MAX, pattern=_NO_NUL)]
 Source = Annotated[str, msgspec.Meta(max_length=SOURCE_CHARS_MAX, pattern=_NO_NUL)]
 Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")]
+SignatureHex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{128}\Z")]
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]  # Exact in any language's JSON.
+Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 Metadata = dict[str, Any] | None
 
 

@@ -1,0 +1,49 @@
+"""`intentlog witness`: recompute roots, and countersign them with a key of one's own."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from intentlog.cli.output import print_json, say
+from intentlog.cli.running import AsJson, with_client
+from intentlog.client import Client
+from intentlog.environment import read_secret
+from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.trust.keys import parse_material
+from intentlog.protocol.trust.witness import Role, WitnessRecord
+
+
+def witness(
+    episode_id: Annotated[str | None, typer.Argument(metavar="[EPISODE]")] = None,
+    *,
+    key: Annotated[Path, typer.Option(help="A file with your secret key, from `key new`.")],
+    name: Annotated[str, typer.Option(help="Who you are. It is kept for ever.")],
+    proposed: Annotated[
+        bool, typer.Option("--proposed", help="Every episode whose seal waits for witnesses.")
+    ] = False,
+    role: Annotated[Role, typer.Option()] = "SEAL_WITNESS",
+    role_detail: Annotated[str | None, typer.Option(help="What a CUSTOM role is.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Recompute an episode's root, and countersign it. The token needs `read` and `witness`."""
+    if proposed == (episode_id is not None):
+        raise InvalidRequest("Give an episode, or else --proposed.")
+    secret = parse_material(read_secret("--key", str(key)), "--key").hex()
+
+    async def work(client: Client) -> list[WitnessRecord]:
+        waiting = client.episodes(proposed=True)
+        records = []
+        for one in [episode_id] if episode_id else [str(e.episode_id) async for e in waiting]:
+            episode = client.episode(one)
+            record = await episode.witness(secret, name=name, role=role, role_detail=role_detail)
+            records.append(record)
+            if not json:
+                say(f"Witnessed {record.node_id}, with the root {record.root}.")
+        return records
+
+    records = with_client(work)
+    if json:
+        print_json(records)
+    elif not records:
+        say("No seal waits for witnesses.")

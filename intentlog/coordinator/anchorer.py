@@ -1,0 +1,57 @@
+"""Have each crystallization and seal time-stamped. The debt is recorded in its own commit (G-14),
+so nothing is missed, and nothing else waits for the authority."""
+
+import asyncio
+
+import structlog
+from msgspec.structs import replace
+
+from intentlog import metrics
+from intentlog.coordinator import direct
+from intentlog.coordinator.patience import keep_at
+from intentlog.protocol.decide import SEALER, Submission
+from intentlog.protocol.errors import Unavailable
+from intentlog.protocol.operations import AddAnchor
+from intentlog.protocol.trust.anchor import commitment
+from intentlog.stores.authority import Authority
+from intentlog.stores.bundle import Stores
+from intentlog.stores.postgres import trust
+
+log = structlog.get_logger()
+
+_STAMPS_AT_ONCE = 8
+_OUTAGE_PAUSE_SECONDS = 1
+
+
+class Anchorer:
+    def __init__(self, stores: Stores, authority: Authority) -> None:
+        self._stores = stores
+        self._authority = authority
+
+    async def run(self, stop: asyncio.Event) -> None:
+        # A stamp that is cut short is simply asked for again, so stopping does not wait for one.
+        async with asyncio.TaskGroup() as tasks:
+            rounds = tasks.create_task(keep_at(self.run_once, stop))
+            await stop.wait()
+            rounds.cancel()
+
+    async def run_once(self) -> int:
+        """Anchor the longest owed, and return how many were stamped."""
+        stores = self._stores
+        due = await trust.claim_anchors(stores.database, _STAMPS_AT_ONCE, stores.lease_seconds)
+        results = await asyncio.gather(*map(self._stamp, due))
+        writes = [result for result in results if isinstance(result, Submission)]
+        await direct.submit(stores, writes)
+        if failures := [result for result in results if isinstance(result, Unavailable)]:
+            metrics.anchor_errors.inc(len(failures))
+            log.warning("anchors are delayed", count=len(failures), error=str(failures[0]))
+            await asyncio.sleep(_OUTAGE_PAUSE_SECONDS)
+        return len(writes)
+
+    async def _stamp(self, due: trust.DueAnchor) -> Submission | Unavailable:
+        try:
+            receipt = await self._authority.stamp(commitment(due.episode_id, due.record))
+        except Unavailable as error:
+            return error
+        op = AddAnchor(due.subject_id, replace(due.record, receipt=receipt))
+        return direct.own(SEALER, due.workspace_id, due.episode_id, op)

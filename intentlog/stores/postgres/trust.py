@@ -1,0 +1,129 @@
+"""What Postgres knows of signing keys (never a secret one), witness policies and anchors owed."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from intentlog.protocol.errors import NotFound
+from intentlog.protocol.roots import SPINE_ALGORITHM_VERSION
+from intentlog.protocol.trust.anchor import AnchorRecord
+from intentlog.stores.postgres.database import Database
+
+# True of an episode `e` whose root is proposed, and has too few records to be worth counting.
+AWAITS_WITNESSES = """(
+    e.status = 'CLOSING_PENDING_SEAL' AND e.episode_root_hash IS NOT NULL AND e.witness_count <
+    (SELECT min_witnesses FROM intentlog.workspaces WHERE id = e.workspace_id)
+)"""
+CURRENT_KEY = "(SELECT public_key FROM intentlog.signing_keys ORDER BY version DESC LIMIT 1)"
+
+
+class KeyInfo(NamedTuple):
+    version: int
+    public_key: str
+    created_at: datetime
+
+
+class Terms(NamedTuple):
+    """What a seal needs to know from outside its episode."""
+
+    workspace: str
+    min_witnesses: int
+    predecessor_root: bytes | None
+
+
+class DueAnchor(NamedTuple):
+    episode_id: UUID
+    subject_id: UUID
+    workspace_id: int
+    record: AnchorRecord
+
+
+async def keys(database: Database) -> list[KeyInfo]:
+    sql = "SELECT version, public_key, created_at FROM intentlog.signing_keys ORDER BY version"
+    return [KeyInfo(*row) for row in await database.fetch(sql)]
+
+
+async def add_key(database: Database, version: int, public_key: str) -> bool:
+    """Return False unless the key is new, and its version the highest (G-15)."""
+    return bool(
+        await database.fetch(
+            """
+            INSERT INTO intentlog.signing_keys (version, public_key) SELECT $1, $2
+            WHERE NOT EXISTS (SELECT FROM intentlog.signing_keys WHERE version >= $1)
+            ON CONFLICT DO NOTHING RETURNING true
+            """,
+            version,
+            public_key,
+        )
+    )
+
+
+async def policies(database: Database) -> dict[str, int]:
+    sql = "SELECT name, min_witnesses FROM intentlog.workspaces ORDER BY name"
+    return {row[0]: row[1] for row in await database.fetch(sql)}
+
+
+async def require_witnesses(database: Database, workspace: str, count: int) -> None:
+    sql = "UPDATE intentlog.workspaces SET min_witnesses = $2 WHERE name = $1 RETURNING true"
+    if not (workspace.isprintable() and await database.fetch(sql, workspace, count)):
+        raise NotFound("No workspace has that name. `intentlog workspace list` shows them.")
+
+
+async def terms(database: Database, episode_ids: Sequence[UUID]) -> dict[UUID, Terms]:
+    rows = await database.fetch(
+        """
+        SELECT e.id, w.name, w.min_witnesses,
+               (SELECT episode_root_hash FROM intentlog.seals WHERE episode_id = e.predecessor_id)
+        FROM intentlog.episodes e JOIN intentlog.workspaces w ON w.id = e.workspace_id
+        WHERE e.id = ANY($1)
+        """,
+        episode_ids,
+    )
+    return {row[0]: Terms(*row[1:]) for row in rows}
+
+
+async def set_anchoring(database: Database, on: bool) -> bool:
+    """Say whether crystallizations owe an anchor from now on. Return whether that is a change."""
+    sql = "UPDATE intentlog.deployment SET anchoring = $1 WHERE anchoring <> $1 RETURNING true"
+    return bool(await database.fetch(sql, on))
+
+
+async def claim_anchors(database: Database, limit: int, lease_seconds: float) -> list[DueAnchor]:
+    rows = await database.fetch(
+        """
+        WITH claimed AS (
+            UPDATE intentlog.due_anchors SET retry_at = now() + make_interval(secs => $2)
+            WHERE (episode_id, subject_id) IN (
+                SELECT episode_id, subject_id FROM intentlog.due_anchors WHERE retry_at <= now()
+                ORDER BY retry_at LIMIT $1 FOR UPDATE SKIP LOCKED
+            ) RETURNING episode_id, subject_id, crystallized_at
+        )
+        SELECT c.episode_id, c.subject_id, w.id, w.name, c.crystallized_at,
+               coalesce(n.payload::json ->> 'sealed_chain_root', encode(e.episode_root_hash, 'hex')),
+               coalesce(n.segment_count, e.segment_count)
+        FROM claimed c JOIN intentlog.episodes e ON e.id = c.episode_id
+        JOIN intentlog.workspaces w ON w.id = e.workspace_id
+        LEFT JOIN intentlog.nodes n ON (n.episode_id, n.node_id) = (c.episode_id, c.subject_id)
+        ORDER BY c.crystallized_at
+        """,
+        limit,
+        lease_seconds,
+    )
+    return [
+        DueAnchor(
+            episode_id,
+            subject_id,
+            workspace_id,
+            AnchorRecord(
+                of="seal" if subject_id == episode_id else "crystallization",
+                workspace=workspace,
+                root=root,
+                root_version=SPINE_ALGORITHM_VERSION,
+                crystallization_sequence=segment_count - 1,
+                logical_clock=segment_count,
+                anchored_at=time,
+            ),
+        )
+        for episode_id, subject_id, workspace_id, workspace, time, root, segment_count in rows
+    ]
