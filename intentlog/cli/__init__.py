@@ -13,10 +13,12 @@ import typer
 from intentlog.cli import (
     bench,
     erase,
+    exporting,
     gates,
     importing,
     intents,
     keys,
+    mcp,
     operations,
     proofs,
     record,
@@ -36,13 +38,14 @@ app = typer.Typer(
 )
 
 for _panel, _commands in {
-    "Run": [setup.demo, setup.dev, setup.serve, setup.migrate],
+    "Run": [setup.demo, setup.dev, setup.serve, setup.migrate, mcp.mcp],
     "The record": [
         importing.import_,
         record.episodes,
         show.show,
         record.search,
         proofs.proof,
+        exporting.export,
         proofs.verify,
         witness.witness,
         erase.erase,
