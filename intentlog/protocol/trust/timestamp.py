@@ -132,7 +132,7 @@ def _signer(stamp: _Stamp, given: list[Certificate]) -> Certificate:
     [signer] = named
     if not any(
         isinstance(extension.value, x509.ExtendedKeyUsage)
-        and x509.ExtendedKeyUsageOID.TIME_STAMPING in extension.value
+        and x509.oid.ExtendedKeyUsageOID.TIME_STAMPING in extension.value
         and extension.critical
         for extension in signer.extensions
     ):

@@ -1,5 +1,6 @@
 """Witness records (§16.4): what makes one valid (G-12), and how many of them count (G-11)."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
@@ -69,12 +70,14 @@ def countersign(secret: bytes, claim: WitnessRecord) -> WitnessRecord:
 def invalidity(record: WitnessRecord, author: str | None) -> str | None:
     """Return the first condition of G-12 that the record fails."""
     try:
-        digest, fingerprint = commitment(record), _fingerprint(record.public_key)
+        digest = commitment(record)
     except ValueError as error:
         return f"it is malformed ({error})"
     if digest.hex() != record.commitment_hash.lower():
         return "its commitment does not recompute from its fields"
-    if fingerprint != record.public_key_fingerprint.lower():
+    if not re.fullmatch("[0-9a-fA-F]{64}", record.public_key):
+        return f"its public key is not {keys.KEY_BYTES} bytes in hex"
+    if _fingerprint(record.public_key) != record.public_key_fingerprint.lower():
         return "its fingerprint is not that of its public key"
     if record.signature_scheme != keys.SCHEME:
         return f"its signature scheme is not {keys.SCHEME}"

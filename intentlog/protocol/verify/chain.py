@@ -26,7 +26,7 @@ def build_chain(
     """Link the inclusion proofs of one segment from each episode, the earliest first."""
     if not 1 <= len(inclusions) <= CHAIN_LINKS_MAX:
         raise ValueError(f"a chain has from 1 to {CHAIN_LINKS_MAX:,} links")
-    links = [
+    links: list[dict[str, Any]] = [
         _fields(_inclusion(proof))
         | {"inclusion_proof": None, "anchor_receipt": None, "witness_records": []}
         | {"intentlog_proof": proof}

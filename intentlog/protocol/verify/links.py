@@ -9,6 +9,7 @@ import msgspec
 from intentlog.protocol.fields import Hex
 from intentlog.protocol.generic.merkle import InclusionProof, verify_inclusion
 from intentlog.protocol.limits import CHAIN_LINKS_MAX
+from intentlog.protocol.trust.witness import WitnessRecord
 from intentlog.protocol.verify.document import Text
 
 _DEPTH_MAX = 64
@@ -61,6 +62,21 @@ class LogReceipt(msgspec.Struct):
     log_entry_id: str
     commitment_hash: str
     log_timestamp: datetime
+    inclusion_proof: str | None = None
+    submitted_at: datetime | msgspec.UnsetType = msgspec.UNSET
+
+
+class _RetainedWitness(msgspec.Struct):
+    """It names no public key to check it with."""
+
+    witness_id: str
+    node_id: str
+    node_type: str
+    spine_root: str
+    sequence_index: int
+    logical_clock: int
+    role: str
+    commitment_hash: str
 
 
 class Link(msgspec.Struct):
@@ -76,6 +92,10 @@ class Link(msgspec.Struct):
     # Our whole inclusion proof. ASTP's own verifier passes over it, and would refuse a version 2
     # path in `inclusion_proof`.
     intentlog_proof: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        for record in self.witness_records:
+            msgspec.convert(record, WitnessRecord if "root" in record else _RetainedWitness)
 
 
 class Chain(msgspec.Struct):
