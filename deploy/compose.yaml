@@ -18,7 +18,7 @@ x-intentlog: &intentlog
   build:
     context: ..
     dockerfile: deploy/Dockerfile
-  environment:
+  environment: &settings
     INTENTLOG_POSTGRES_URL: postgresql://intentlog:${POSTGRES_PASSWORD:?run deploy/compose/passwords.sh}@postgres:5432/intentlog
     INTENTLOG_REDIS_URL: redis://:${REDIS_PASSWORD:?run deploy/compose/passwords.sh}@redis:6379/0
     INTENTLOG_S3_URL: s3://intentlog/packs
@@ -58,7 +58,17 @@ services:
 
   background:
     <<: *serve
-    command: [serve, --roles, "indexer,sealer,recovery", --listen, "0.0.0.0:8420"]
+    command: [serve, --roles, "indexer,recovery", --listen, "0.0.0.0:8420"]
+
+  # By itself, so that no other role can read the root key.
+  sealer:
+    <<: *serve
+    command: [serve, --roles, sealer, --listen, "0.0.0.0:8420"]
+    environment:
+      <<: *settings
+      INTENTLOG_ROOT_KEY_FILE: ${ROOT_KEY_FILE:+/run/secrets/root-key}
+      INTENTLOG_TSA_URL: ${INTENTLOG_TSA_URL:-}
+    secrets: [root-key]
 
   migrate:
     <<: *intentlog
@@ -164,6 +174,10 @@ services:
       - ./compose/grafana-dashboards.yml:/etc/grafana/provisioning/dashboards/intentlog.yml:ro
       - ./chart/monitoring/dashboard.json:/etc/grafana/dashboards/intentlog.json:ro
       - grafana:/var/lib/grafana
+
+secrets:
+  root-key:
+    file: ${ROOT_KEY_FILE:-/dev/null} # Without one, seals are not signed.
 
 volumes:
   grafana:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import sys
 from pathlib import Path
 
@@ -17,6 +18,7 @@ PRINTS = {
     "README.md": "We should raise prices.\nTrue\n",
     "record.md": "['Yes, at 6.125%.']\n1\nTrue True\n",
     "erasure.md": "None True\n",
+    "gates.md": "approved dana\n",
     "client.md": "99\nb'\\x89PNG'\nepisode_finished G-1\n",
     "client.md 2": "['No await needed.']\n",
 }
@@ -44,11 +46,13 @@ async def test_python_examples_run_and_run_again(service, processes, page, block
 
 
 @each("console")
-async def test_shell_examples(service, processes, tmp_path, page, block):
+async def test_shell_examples(world, processes, tmp_path, page, block):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     script = "\n".join(line[2:] for line in block.splitlines() if line.startswith("$ "))
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = await processes.run(program=("bash", "-euc", script), env=service.env | path)
+    key = {"INTENTLOG_ROOT_KEY": secrets.token_hex(32)}
+    async with world.serving(**key):
+        done = await processes.run(program=("bash", "-euc", script), env=world.env | key | path)
     assert done.code == 0, done.out + done.err
 
 

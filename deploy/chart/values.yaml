@@ -13,6 +13,11 @@ secret:
   name: intentlog
   keys: [INTENTLOG_POSTGRES_URL, INTENTLOG_REDIS_URL]
 
+# To sign seals: a Secret of its own, with INTENTLOG_ROOT_KEY. Only the sealer's pods mount it.
+# For time anchors, set roles.sealer.settings.INTENTLOG_TSA_URL.
+rootKey:
+  secretName: ""
+
 # One that you have made, such as for a cloud role. The hook runs before a chart could make one.
 serviceAccountName: ""
 

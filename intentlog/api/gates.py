@@ -67,6 +67,7 @@ async def _views(caller: Caller, rows: Sequence[NodeRow]) -> list[GateInfo]:
                 decision=decision,
                 decided_by=end.agent if end else None,
                 decided_at=end.created_at if end else None,
+                decided_index=end.segment_count - 1 if end else None,
                 rationale=texts[end.node_id] if end else None,
             )
         )

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any, Literal, TypedDict, Unpack, cast
 from uuid import uuid4
 
@@ -246,16 +247,11 @@ class Episode(EpisodeReader):
         key = f"witness {record.public_key} {record.role} {name}"
         try:
             await self._write(op.AddWitness, record=record, key=key, timeout=timeout)
-        except (
-            KeyConflict
-        ):  # It was witnessed before, at another time. If that was refused, say so.
+        except KeyConflict:  # It was witnessed before, at another time, or that was refused.
+            who = attrgetter("witness_id", "public_key", "role")
             async for node in self.nodes("witness"):
                 first = msgspec.convert(node.payload["record"], WitnessRecord)
-                if (first.witness_id, first.public_key, first.role) == (
-                    name,
-                    record.public_key,
-                    role,
-                ):
+                if who(first) == who(record):
                     return first
             await self._write(op.AddWitness, record=record, timeout=timeout)
         return record

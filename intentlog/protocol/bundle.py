@@ -12,7 +12,8 @@ import msgspec
 from intentlog.protocol.fields import Hex
 from intentlog.protocol.limits import KIB, MIB, REFERENCES_MAX, SOURCE_CHARS_MAX
 from intentlog.protocol.operations.append import Reference, Retention
-from intentlog.protocol.verify.document import Instant, Text
+from intentlog.protocol.fields import Instant
+from intentlog.protocol.verify.document import Text
 from intentlog.protocol.views import Binding
 
 FORMAT = "intentlog-bundle/1"

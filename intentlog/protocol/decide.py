@@ -279,7 +279,11 @@ def _audit_record(
     submission: Submission, change: Change, audit_id: UUID, now: datetime
 ) -> AuditRecord:
     position = change.episode.audit_count + 1
-    by_service = submission.principal in SERVICE
+    trigger, caught_by, person = "agent_detected", "AGENT", None
+    if submission.principal in SERVICE:
+        trigger, caught_by = "system_automatic", "SYSTEM"
+    elif submission.intent.op.by_person:
+        trigger, caught_by, person = "human_explicit", "HUMAN", change.agent
     return AuditRecord(
         audit_id=audit_id,
         chain_key=_text(change.episode.id),
@@ -287,15 +291,15 @@ def _audit_record(
         delta_type=submission.intent.op.ledger_name,
         agent_id=change.agent,
         session_id=submission.principal,
-        human_actor=None,
+        human_actor=person,
         wall_clock_time=now,
         episode_time=position,
         forward_delta=canonical_json(change.delta),
         reverse_delta="{}",  # Nothing in the record is ever undone.
         affected_nodes=(_text(change.node_id),),
-        trigger_context="system_automatic" if by_service else "agent_detected",
+        trigger_context=trigger,
         explicit_reason=None,
-        caught_by="SYSTEM" if by_service else "AGENT",
+        caught_by=caught_by,
         detection_window_open=False,
         prior_audit_hash=change.episode.audit_head,
     ).hashed()

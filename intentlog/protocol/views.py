@@ -139,6 +139,7 @@ class GateInfo(msgspec.Struct, frozen=True):
     decision: str | None  # approved, rejected, modified, escalated or timed_out.
     decided_by: str | None
     decided_at: datetime | None
+    decided_index: int | None  # The tip then. Segments since the snapshot came while it was open.
     rationale: str | None
 
     @property

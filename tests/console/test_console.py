@@ -7,10 +7,12 @@ from playwright.async_api import expect
 
 from intentlog import Client
 from intentlog.protocol.text import MESSAGE_MEDIA_TYPE
+from intentlog.protocol.trust.keys import public_identity
 from intentlog.protocol.verify import verify_proof
-from intentlog.stores.postgres import tokens
+from intentlog.stores.postgres import tokens, trust
+from tests.support.authority import LocalAuthority
 from tests.support.proxy import Proxy
-from tests.support.world import intent
+from tests.support.world import eventually, intent
 
 MARKUP = '<img src="/x" onerror="alert(1)"><script>alert(2)</script>'
 
@@ -64,7 +66,7 @@ async def test_the_record_stays_text_and_a_token_gets_only_its_scopes(service, p
     await expect(page.get_by_role("alert")).to_contain_text("unknown or revoked")
     await page.keyboard.type(f" {reader} \n")  # The field has the focus again.
     await expect(page.get_by_label("Pages").get_by_role("link")).to_have_text(
-        ["Episodes", "Search"]
+        ["Episodes", "Gates", "Search"]
     )
     await expect(page.get_by_role("row").last).to_contain_text(f"{MARKUP}\\u202e")
     await fits_a_phone(page)
@@ -205,3 +207,89 @@ async def test_an_operator_sees_what_is_stuck_and_mends_it(world, page):
 
     await skip_to(troubles, "The service is out of reach.*intentlog status")
     await expect(status).to_have_text("The figures below are stale")
+
+
+async def test_a_person_decides_gates_and_sees_who_vouches_for_the_seal(world, page, tmp_path):
+    asked = r'{"run":"ls","run":"\u0072m \\u202e\u202e\u200d","n":12345678901234567891,"x":%s}'
+    shown = r'{ "run": "ls", "run": "rm \\u202e\u202e\u200d", "n": 12345678901234567891, "x": %s }'
+    cards, dialog = page.get_by_role("article"), page.get_by_role("dialog")
+    seal = page.locator("aside")
+
+    await page.clock.install()
+    await trust.require_witnesses(world.stores.database, "test", 1)
+    with LocalAuthority(tmp_path / "tsa") as authority:
+        settings = {"INTENTLOG_ROOT_KEY": "5e" * 32, "INTENTLOG_TSA_URL": authority.url}
+        async with world.serving(**settings), world.client() as log:
+            episode = await log.open_episode(agent=MARKUP)
+            await episode.append("A plan.")
+            first = await episode.raise_gate("Taken by another", blocking=False)
+            hostile = (asked % json.dumps(MARKUP)).encode()
+            await world.enqueue(
+                (intent(episode.id, "gate"), hostile)
+            )  # As no client would spell it.
+            await episode.raise_gate("W" * 9000)
+            _, second, third = [gate async for gate in log.gates()]
+
+            await follow_link(page, await world.token(scopes=["approve"]))
+            await expect(page.get_by_label("Pages").get_by_role("link")).to_have_text(["Gates"])
+            await expect(cards.locator(".pill")).to_have_text(["advisory", "blocking", "blocking"])
+            lines = await cards.nth(1).locator(".question > div").all_text_contents()
+            assert " ".join(map(str.strip, lines)) == shown % json.dumps(MARKUP)
+            await expect(cards.last).to_contain_text("W" * 9000)
+            await expect(page.locator("main img, main script, main a")).to_have_count(0)
+            await fits_a_phone(page)
+
+            await button(cards.first, "Approve…").click()
+            await dialog.get_by_label("Your name").fill("Zoë")
+            await episode.decide_gate(first, "rejected")
+            await page.clock.run_for(5000)
+            await expect(cards).to_have_count(2)  # The list has refreshed, behind the dialog.
+            await expect(dialog.get_by_label("Your name")).to_have_value("Zoë")
+            await button(dialog, "Approve").click()
+            await expect(dialog.get_by_role("alert")).to_contain_text("is already rejected")
+            await button(dialog, "Cancel").click()
+
+            await button(cards.first, "Modify…").click()
+            await button(dialog, "Modify").click()  # The name is still filled in.
+            await expect(dialog.locator("textarea:invalid")).to_be_focused()
+            await page.keyboard.type("Only €5")
+            await button(dialog, "Modify").click()
+            await button(dialog, "Close").click()
+            gate = await episode.gate(second)
+            assert (gate.decision, gate.decided_by, gate.rationale) == (
+                "modified",
+                "Zoë",
+                "Only €5",
+            )
+
+            await expect(cards).to_have_count(1)
+            await button(cards, "Approve…").click()
+            await episode.append("The agent goes on.")
+            await button(dialog, "Approve").click()
+            await expect(dialog.get_by_role("alert")).to_contain_text("has gone on to 1")
+            await button(dialog, "Cancel").click()
+            await expect(cards.get_by_role("button")).to_have_text(["Reject…", "Escalate…"])
+
+            await episode.finish()
+            await follow_link(page, await world.token(scopes=["read"]))
+            await page.get_by_role("link", name="Gates").click()
+            await expect(cards.locator(".pill")).to_have_text(["blocking", "stale"])
+            await expect(cards.get_by_role("button")).to_have_count(0)
+            await cards.get_by_role("link").click()
+            await expect(seal).to_contain_text("a person decides 1 blocking gate")
+
+            await episode.decide_gate(third, "rejected")
+            await eventually(
+                lambda: world.value("SELECT episode_root_hash FROM intentlog.episodes")
+            )
+            await page.get_by_role("link", name="other nodes").click()
+            await expect(seal).to_contain_text("waits for witnesses")
+            await episode.witness("a1" * 32, name="auditor")
+            await eventually(
+                lambda: world.sql("SELECT 1 FROM intentlog.nodes WHERE type = 'anchor'")
+            )
+            await page.reload()
+            key = public_identity(b"\x5e" * 32)
+            await expect(seal).to_contain_text(re.compile(f"{key}.*auditor.*stamped"))
+            await expect(cards.last).to_contain_text("time-stamped the seal")
+            assert len(await cards.last.text_content()) < 800  # The receipt is left out.

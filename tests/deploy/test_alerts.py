@@ -21,6 +21,7 @@ HEALTHY = {
     "intentlog_queue_depth": 5,
     "intentlog_index_lag_seconds": 600,
     "intentlog_seal_lag_seconds": 300,
+    "intentlog_anchor_lag_seconds": 300,
     "intentlog_oldest_erasure_age_seconds": 900,
     "intentlog_seal_alarms": 0,
     "intentlog_dead_letters": 0,
@@ -135,6 +136,7 @@ CASES = [
         {
             "intentlog_index_lag_seconds": "601x60",
             "intentlog_seal_lag_seconds": "301x60",
+            "intentlog_anchor_lag_seconds": "302x60",
             "intentlog_oldest_erasure_age_seconds": "901x60",
             "intentlog_seal_alarms": "2x60",
             "intentlog_dead_letters": "3 stale",  # While the lease changes hands.
@@ -142,6 +144,7 @@ CASES = [
         20,
         alert("IndexBehind", "Search is 10m 1s behind the record."),
         alert("SealLate", "A finished episode has waited 5m 1s for its seal."),
+        alert("AnchorLate", "A root has waited 5m 2s for its time stamp."),
         alert("ErasureLate", "An erasure has been open for 15m 1s."),
         alert("SealAlarm", "Episodes that the sealer refuses to seal: 2."),
         alert("DeadLetters", "Writes that failed for good: 3."),
@@ -191,4 +194,4 @@ def test_each_alert_links_to_its_own_runbook_entry():
     late = dict.fromkeys(_WAITS, Backlog(1, 1000))
     troubles = diagnose(late, [], 0, datetime.now(UTC)) + diagnose({}, ["s3"], 1, datetime.now(UTC))
     linked = {trouble.runbook for trouble in troubles}
-    assert len(linked) >= 8 and linked <= {name.lower() for name in RULES}
+    assert len(linked) >= 9 and linked <= {name.lower() for name in RULES}

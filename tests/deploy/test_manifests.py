@@ -24,6 +24,7 @@ SECRETS = {
     "INTENTLOG_REDIS_URL": "redis://redis",
     "INTENTLOG_QDRANT_API_KEY": "key",
 }
+ROOT_KEY, TSA_URL = "5e" * 32, "https://tsa.example/"
 
 
 def parsed(arguments):
@@ -75,9 +76,22 @@ def test_compose(tmp_path):
 
     for mount in services["prometheus"]["volumes"][:2]:
         shutil.copy(mount["source"], tmp_path / Path(mount["target"]).name)
-    assert "15 rules" in run(tool("promtool"), "check", "config", tmp_path / "prometheus.yml")
+    assert "16 rules" in run(tool("promtool"), "check", "config", tmp_path / "prometheus.yml")
     [job] = yaml.safe_load((tmp_path / "prometheus.yml").read_text())["scrape_configs"]
     assert sorted(job["static_configs"][0]["targets"]) == sorted(roles)
+
+    unsigned = settings_of(services["sealer"]["environment"])
+    assert unsigned.root_key is unsigned.tsa_url is None and roles["sealer:8420"] == ["sealer"]
+    (key := tmp_path / "root.key").write_text(ROOT_KEY)
+    (deploy / ".env").write_text(f"{passwords}ROOT_KEY_FILE={key}\nINTENTLOG_TSA_URL={TSA_URL}\n")
+    signed = json.loads(run(*config))
+    sealer = signed["services"].pop("sealer")
+    assert not re.search("root.key", json.dumps(signed["services"]), re.I)
+    [secret], env = sealer["secrets"], sealer["environment"]
+    assert env["INTENTLOG_ROOT_KEY_FILE"] == secret["target"]
+    mounted = {"INTENTLOG_ROOT_KEY_FILE": signed["secrets"][secret["source"]]["file"]}
+    settings = settings_of(env | mounted)
+    assert (settings.root_key.hex(), settings.tsa_url) == (ROOT_KEY, TSA_URL)
 
 
 def test_the_image_and_the_docs_name_only_real_commands_and_settings():
@@ -101,9 +115,10 @@ def pod_settings(pod, folder):
     [mount] = [m["mountPath"] for m in container["volumeMounts"] if m["name"] == "secrets"]
     folder.mkdir()
     for secret in (source["secret"] for source in volume["projected"]["sources"]):
+        held = {"INTENTLOG_ROOT_KEY": ROOT_KEY} if secret["name"] == "root" else SECRETS
         for item in secret["items"]:
             with (folder / item["path"]).open("x") as file:
-                file.write(SECRETS[item["key"]].format(secret=secret["name"]))
+                file.write(held[item["key"]].format(secret=secret["name"]))
     return settings_of(
         {v["name"]: v["value"].replace(mount, str(folder)) for v in container["env"]}
     )
@@ -137,6 +152,7 @@ def test_the_chart_with_everything_on(tmp_path):
     values = (
         "secret.keys={" + ",".join(SECRETS) + "}",
         "migration.secretName=owner",
+        f"rootKey.secretName=root,roles.sealer.settings.INTENTLOG_TSA_URL={TSA_URL}",
         "roles.worker.settings.INTENTLOG_DRAIN_SECONDS=45",
         "roles.recovery.settings.INTENTLOG_IDLE_SECONDS=2592000",
         "autoscaling.enabled=true,autoscaling.prometheusUrl=http://prometheus:9090",
@@ -154,6 +170,8 @@ def test_the_chart_with_everything_on(tmp_path):
     settings = {name: pod_settings(pod, tmp_path / name) for name, pod in pods.items()}
     assert [name for name in pods if "//owner:" in settings[name].postgres_url] == ["migrate"]
     assert [name for name in pods if settings[name].ages.idle_seconds == 2592000] == ["recovery"]
+    assert [name for name in pods if "ROOT_KEY" in json.dumps(pods[name])] == ["sealer"]
+    assert (settings["sealer"].root_key.hex(), settings["sealer"].tsa_url) == (ROOT_KEY, TSA_URL)
     assert pods["worker"]["terminationGracePeriodSeconds"] > settings["worker"].drain_seconds == 45
 
     worker = made["Deployment", "worker"]
@@ -171,7 +189,7 @@ def test_the_chart_with_everything_on(tmp_path):
 
     rules = made["PrometheusRule", ""]["spec"]
     (tmp_path / "rules.yml").write_text(yaml.safe_dump(rules))
-    assert "15 rules" in run(tool("promtool"), "check", "rules", tmp_path / "rules.yml")
+    assert "16 rules" in run(tool("promtool"), "check", "rules", tmp_path / "rules.yml")
     job = made["PodMonitor", ""]["spec"]["podMetricsEndpoints"][0]["relabelings"][0]["replacement"]
     for rule in rules["groups"][0]["rules"]:
         assert set(re.findall(r'job="(.*?)"', rule["expr"])) == {job}
@@ -195,6 +213,9 @@ def test_the_chart_with_a_plain_autoscaler_and_no_extras():
         ("image.repository=", "image.repository"),
         ("settings.INTENTLOG_QDRANT_URL=", "INTENTLOG_QDRANT_URL"),
         ("settings.INTENTLOG_REDIS_URL=redis://twice", "INTENTLOG_REDIS_URL is both"),
+        (f"settings.INTENTLOG_ROOT_KEY={ROOT_KEY}", "for the sealer alone"),
+        ("secret.keys={" + ",".join(SECRETS) + ",INTENTLOG_ROOT_KEY}", "for the sealer alone"),
+        ("rootKey.secretName=intentlog", "one of its own"),
         ("autoscaling.maxReplicas=33", "maxReplicas"),
         ("roles.wroker.replicas=1", "wroker"),
     ],

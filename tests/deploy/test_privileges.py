@@ -15,16 +15,21 @@ from redis.asyncio import Redis
 from redis.exceptions import ConnectionError, NoPermissionError
 
 from intentlog import Client
+from intentlog.coordinator import signing
 from intentlog.local import free_port
 from intentlog.local.programs import find_programs
 from intentlog.protocol.errors import Unavailable
 from intentlog.protocol.queue import redis_key
 from intentlog.settings import Settings
+from intentlog.stores.postgres import trust
 from intentlog.stores.s3 import Bucket
 from tests.deploy.tools import DEPLOY
+from tests.support.authority import LocalAuthority
 from tests.support.world import World, eventually
 
 FILES = DEPLOY / "privileges"
+PROPOSED = "SELECT 1 FROM intentlog.nodes WHERE type = 'proposal'"
+NOTHING_OWED = "SELECT NOT EXISTS (TABLE intentlog.due_anchors)"
 
 
 @pytest.fixture
@@ -48,6 +53,12 @@ async def redis_as(processes, tmp_path):
 
     await eventually(answers)
     return url
+
+
+@pytest.fixture
+def authority(tmp_path):
+    with LocalAuthority(tmp_path / "tsa") as running:
+        yield running
 
 
 async def keys_under_the_policy(env):
@@ -74,23 +85,32 @@ async def keys_under_the_policy(env):
     }
 
 
-async def test_the_rights_are_enough_and_no_more(env, postgres, redis_as, processes):
+async def test_the_rights_are_enough_and_no_more(env, postgres, redis_as, authority, processes):
     owner_url, service_url = await postgres.new_database()
     env = env | await keys_under_the_policy(env)
     env |= {"INTENTLOG_POSTGRES_URL": service_url, "INTENTLOG_REDIS_URL": redis_as("intentlog")}
     env |= {"INTENTLOG_QUEUE_URL": redis_as("intentlog-client")}
+    env |= {"INTENTLOG_ROOT_KEY": secrets.token_hex(32), "INTENTLOG_TSA_URL": authority.url}
     migrated = await processes.run("migrate", env=env | {"INTENTLOG_POSTGRES_URL": owner_url})
     assert migrated.code == 0, migrated.err
 
     async with World.open(env) as world:
         await world.dead_letter(await world.new_episode(), b"poison")
+        await trust.require_witnesses(world.stores.database, "test", 1)
         async with world.serving(), world.client() as log, Client.from_env(world.http_env) as http:
             episode = await log.open_episode(agent="a")
             entry = await episode.add_context("1979-03-14", type="retrieval", personal=True)
             await log.wait_complete(await http.episode(episode.id).append("apples"))
             await episode.attach(b"a file")
+            await episode.decide_gate(await episode.raise_gate("May I?"), "approved")
+            await episode.crystallize()
             await episode.finish()
+            await eventually(lambda: world.sql(PROPOSED))
+            await episode.witness(secrets.token_hex(32), name="auditor")
             await episode.wait_sealed()
+            await eventually(lambda: world.value(NOTHING_OWED))
+            kinds = [node.type async for node in episode.nodes()]
+            assert (kinds.count("signature"), kinds.count("anchor")) == (1, 2)
             assert [hit.text for hit in await log.search("apples")] == ["apples"]
             for subject in (entry, "all"):
                 await episode.erase(subject, authority="law", request_id="r-1")
@@ -102,6 +122,7 @@ async def test_the_rights_are_enough_and_no_more(env, postgres, redis_as, proces
         assert [done.err for done in others if done.code] == []
         assert [item for item in doctor.json() if item["level"] != "ok"] == []
         assert b"apples" not in await world.everything_in_s3()
+        assert await signing.rotate(world.stores.database, secrets.token_bytes(32)) == 2
 
         async with Redis.from_url(redis_as("admin"), decode_responses=True) as admin:
             # redis-py asks for notices that only some servers send, and goes on without.
@@ -115,6 +136,7 @@ async def refused_by_postgres(url):
     try:
         for statement in (
             "ALTER TABLE intentlog.seals DISABLE TRIGGER immutable",
+            "ALTER TABLE intentlog.nodes DISABLE TRIGGER follow",
             "SET session_replication_role = replica",
             "DROP TABLE intentlog.retrievals",
             "TRUNCATE intentlog.salts",

@@ -7,10 +7,14 @@ from uuid import uuid4
 
 import pytest
 
-from intentlog.protocol.errors import CorruptData
+from intentlog.coordinator import signing
+from intentlog.protocol.errors import BadSetup, CorruptData
+from intentlog.protocol.trust.keys import public_identity
 from intentlog.protocol.verify import verify_proof
 from intentlog.stores.postgres import tokens
 from tests.support.world import World, intent
+
+OLD_KEY, NEW_KEY = b"1" * 32, b"2" * 32
 
 
 def erase(episode_id, node_id=None):
@@ -32,6 +36,8 @@ async def test_an_older_dump_with_todays_bucket_redis_and_index(
     )
     await world.write(intent(forgotten, "open", agent="a"), (intent(forgotten, "append"), b"NAME"))
     await world.write(intent(sealed, "finish"))
+    [gate] = await world.write((intent(longer, "gate"), b"{}"))
+    world.signer = await signing.adopt(world.stores.database, OLD_KEY)
     await world.converge()
     await world.write((intent(longer, "append"), b"bananas"), (intent(uuid4(), "append"), b"no"))
     revoked = await world.token()
@@ -42,6 +48,9 @@ async def test_an_older_dump_with_todays_bucket_redis_and_index(
     # After it.
     retried = (intent(longer, "append", key="cherries"), b"cherries")
     await world.write(retried)
+    await world.write(intent(longer, "decide", gate_id=gate.node_id, decision="rejected"))
+    await signing.rotate(world.stores.database, NEW_KEY)
+    world.signer = await signing.adopt(world.stores.database, NEW_KEY)
     await world.write(intent(newer, "open", agent="a"), (intent(newer, "append"), b"dates"))
     await world.write(erase(longer, secret.node_id))
     await world.write(erase(forgotten))
@@ -73,6 +82,9 @@ async def test_an_older_dump_with_todays_bucket_redis_and_index(
         restored = await stack.enter_async_context(World.open(env))
         assert today.items() <= (await objects(restored)).items()
         assert await tokens.authenticate(restored.stores.database, {revoked.encode()})  # Again.
+        with pytest.raises(BadSetup, match="key rotate"):
+            await signing.adopt(restored.stores.database, NEW_KEY)
+        assert await signing.rotate(restored.stores.database, NEW_KEY) == 2
 
         # Nothing erased is served, even before the erasures are repeated.
         assert await restored.find("SECRET NAME") == []
@@ -84,15 +96,17 @@ async def test_an_older_dump_with_todays_bucket_redis_and_index(
         [receipt] = await restored.write(retried)
         assert receipt.sequence_index == 2
         await restored.close_search()
-        async with restored.serving(), restored.client() as log:
+        async with restored.serving(INTENTLOG_ROOT_KEY=NEW_KEY.hex()), restored.client() as log:
             episode = log.episode(longer)
+            assert [again.node_id async for again in log.gates()] == [gate.node_id]
+            await episode.decide_gate(gate, "rejected")
             await log.wait_complete(await episode.append("elderberries"))
             await episode.finish()
             await episode.wait_sealed()
             await episode.erase(secret, authority="law", request_id="r-1")
             await log.episode(forgotten).erase("all", authority="law", request_id="r-1")
-            for id_ in (sealed, longer):
-                assert verify_proof(await log.episode(id_).proof()).ok
+            for id_, key in ((sealed, OLD_KEY), (longer, NEW_KEY)):
+                assert verify_proof(await log.episode(id_).proof(), trust=public_identity(key)).ok
         assert await restored.contents(sealed) == [b"apples"]
         assert await restored.contents(longer) == [None, b"bananas", b"cherries", b"elderberries"]
         live = await restored.sql("SELECT key FROM intentlog.objects WHERE state = 'live'")

@@ -29,7 +29,9 @@ def scopes_for(method, route):
         return {"operate"}
     return {
         "/v1/token": set(tokens.SCOPES),
-        "/v1/intents": {"write", "erase"},
+        "/v1/intents": {"write", "erase", "approve", "witness"},
+        "/v1/gates": {"read", "approve"},
+        "/v1/episodes/{episode_id}/gates/{node_id}": {"read", "approve"},
         "/v1/search": {"read"},
         "/v1/erasure": {"erase", "read"},
         "/v1/erasure/workspace": {"erase"},

@@ -53,6 +53,7 @@ async def furnish(service):
         segment = await handles[-1]
         attachment = await episode.attach(b"private file")
         entry = await episode.add_context("private context", type="external")
+        gate = await episode.raise_gate("private question", blocking=False)
         await episode.finish()
         await episode.wait_sealed()
         await log.wait_complete(segment)
@@ -62,10 +63,13 @@ async def furnish(service):
         "node_id": segment.node_id,
         "attachment_id": attachment.node_id,
         "entry_id": entry.node_id,
+        "gate_id": gate.node_id,
     }
 
 
 def path_to(route, ids):
     if "/attachments/" in route or "/nodes/" in route:
         ids = ids | {"node_id": ids["attachment_id"]}
+    if "/gates/" in route:
+        ids = ids | {"node_id": ids["gate_id"]}
     return route.format(**ids)

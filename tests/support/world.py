@@ -23,6 +23,7 @@ from intentlog.coordinator.search import Search
 from intentlog.coordinator.worker import Worker
 from intentlog.local import free_port
 from intentlog.protocol.queue import partition_of
+from intentlog.protocol.trust.signature import Signer
 from intentlog.protocol.views import SearchRequest
 from intentlog.recovery.check import check
 from intentlog.recovery.status import read_status
@@ -113,6 +114,7 @@ class World:
     producer: QueueTransport
     _exit: AsyncExitStack
     _search: Search | None = None
+    signer: Signer | None = None  # That of the sealers which a test runs by hand.
 
     @classmethod
     @asynccontextmanager
@@ -173,6 +175,7 @@ class World:
     async def expire_leases(self):
         await self.sql("UPDATE intentlog.batches SET lease_expires_at = now()")
         await self.sql("UPDATE intentlog.episodes SET seal_lease_expires_at = NULL")
+        await self.sql("UPDATE intentlog.due_anchors SET retry_at = now()")
         await self.sql(
             "UPDATE intentlog.objects SET declared_at = '2000-01-01' WHERE state = 'declared'"
         )
@@ -252,13 +255,16 @@ class World:
         result = await check(self.stores, await self.search(), repair=repair)
         return sorted(line.kind + "+" * line.repaired for line in result.findings)
 
+    async def seal(self):
+        return await Sealer(self.stores, self.signer).run_once()
+
     async def converge(self):
         """Run every role until none has work, skipping the waits for leases and revisits."""
         while True:
             await self.expire_leases()
             report = await self.sweep()
             assert report.finished, report
-            worked = await Worker(self.stores).run_once() + await Sealer(self.stores).run_once()
+            worked = await Worker(self.stores).run_once() + await self.seal()
             await self.index_all()
             if not (worked or report.counts):
                 break

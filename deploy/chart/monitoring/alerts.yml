@@ -83,6 +83,14 @@ groups:
           description: What is stored may not be what was written. Run `intentlog check`.
           runbook_url: docs/runbook.md#intentlogsealalarm
 
+      - alert: IntentlogAnchorLate
+        expr: max by (job) (max_over_time(intentlog_anchor_lag_seconds{job="intentlog"}[30s])) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: A root has waited {{ $value | humanizeDuration }} for its time stamp.
+          description: Writes and seals go on. Look for `anchors are delayed` in the sealer's log.
+          runbook_url: docs/runbook.md#intentloganchorlate
+
       - alert: IntentlogErasureLate
         expr: |
           max by (job) (

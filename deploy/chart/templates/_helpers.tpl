@@ -36,6 +36,16 @@ component's values), and optionally `postgresSecret`.
     {{- fail (printf "%s is both in settings and in secret.keys. Keep one." .) -}}
   {{- end -}}
 {{- end -}}
+{{- if or (hasKey $settings "INTENTLOG_ROOT_KEY") (has "INTENTLOG_ROOT_KEY" $values.secret.keys) -}}
+  {{- fail "INTENTLOG_ROOT_KEY is for the sealer alone. Put it in a Secret of its own, and set rootKey.secretName." -}}
+{{- end -}}
+{{- $rootKey := eq .component "sealer" | ternary $values.rootKey.secretName "" -}}
+{{- if and $rootKey (has $rootKey (list $values.secret.name $values.migration.secretName)) -}}
+  {{- fail "rootKey.secretName names a Secret that other pods use. Give the root key one of its own." -}}
+{{- end -}}
+{{- if and $rootKey (hasKey $settings "INTENTLOG_ROOT_KEY_FILE") -}}
+  {{- fail "Set rootKey.secretName or INTENTLOG_ROOT_KEY_FILE, not both." -}}
+{{- end -}}
 {{- $keys := $values.secret.keys -}}
 {{- if .postgresSecret -}}
   {{- $keys = without $keys "INTENTLOG_POSTGRES_URL" -}}
@@ -85,6 +95,13 @@ spec:
               name: {{ . | quote }}
               items:
                 - {key: INTENTLOG_POSTGRES_URL, path: INTENTLOG_POSTGRES_URL}
+          {{- end }}
+          {{- with $rootKey }}
+          {{- $keys = append $keys "INTENTLOG_ROOT_KEY" }}
+          - secret:
+              name: {{ . | quote }}
+              items:
+                - {key: INTENTLOG_ROOT_KEY, path: INTENTLOG_ROOT_KEY}
           {{- end }}
     {{- with $values.extraVolumes }}{{ toYaml . | nindent 4 }}{{ end }}
   containers:

@@ -134,6 +134,7 @@ class Operation(
     scope: ClassVar[str | None] = "write"  # The token scope needed. None: only the service may.
     opens_episode: ClassVar[bool] = False
     takes_content: ClassVar[bool] = False
+    by_person: ClassVar[bool] = False  # Whether the audit chain names its agent as a human.
 
     def names(self, episode_id: UUID) -> Iterable[NodeKey]:
         """Return the nodes that the rule will ask about. An episode is named by its id, twice."""

@@ -55,6 +55,7 @@ class DecideGate(Described, frozen=True, tag="decide", kw_only=True):
 
     ledger_name = "intentlog:GATE_DECIDE"
     scope = "approve"
+    by_person = True
 
     gate_id: UUID
     decision: gates.Choice

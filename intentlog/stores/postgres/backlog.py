@@ -35,10 +35,11 @@ async def measure(database: Database) -> dict[str, Backlog]:
             {phases}
             UNION ALL SELECT 'episodes_to_seal', count(*), min(updated_at) FROM intentlog.episodes e
                 WHERE {READY}
-            UNION ALL SELECT 'awaiting_witnesses', count(*), min(closed_at) FROM intentlog.episodes e
-                WHERE {AWAITS_WITNESSES}
+            UNION ALL SELECT 'awaiting_witnesses', count(*), min(closed_at)
+                FROM intentlog.episodes e WHERE {AWAITS_WITNESSES}
             UNION ALL SELECT 'open_gates', count(*), min(raised_at) FROM intentlog.open_gates
-            UNION ALL SELECT 'anchors_due', count(*), min(crystallized_at) FROM intentlog.due_anchors
+            UNION ALL SELECT 'anchors_due', count(*), min(crystallized_at)
+                FROM intentlog.due_anchors
             UNION ALL SELECT 'seal_alarms', count(*), min(updated_at) FROM intentlog.episodes
                 WHERE status IN ('CLOSING', 'CLOSING_PENDING_SEAL') AND seal_alarm IS NOT NULL
             UNION ALL SELECT 'open_erasures', count(*), min(erased_at) FROM intentlog.erasures

@@ -100,8 +100,8 @@ async def claim_anchors(database: Database, limit: int, lease_seconds: float) ->
             ) RETURNING episode_id, subject_id, crystallized_at
         )
         SELECT c.episode_id, c.subject_id, w.id, w.name, c.crystallized_at,
-               coalesce(n.payload::json ->> 'sealed_chain_root', encode(e.episode_root_hash, 'hex')),
-               coalesce(n.segment_count, e.segment_count)
+            coalesce(n.payload::json ->> 'sealed_chain_root', encode(e.episode_root_hash, 'hex')),
+            coalesce(n.segment_count, e.segment_count)
         FROM claimed c JOIN intentlog.episodes e ON e.id = c.episode_id
         JOIN intentlog.workspaces w ON w.id = e.workspace_id
         LEFT JOIN intentlog.nodes n ON (n.episode_id, n.node_id) = (c.episode_id, c.subject_id)

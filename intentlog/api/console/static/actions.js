@@ -1,6 +1,6 @@
 // The buttons that change something. A token that lacks the scope gets none.
 
-import { Failure, call, session } from "./api.js";
+import { call, session, write } from "./api.js";
 import { confirm } from "./confirm.js";
 import { h } from "./dom.js";
 import { counted, instant, number } from "./format.js";
@@ -13,7 +13,7 @@ const UNCHANGED = ["left", "failed", "unknown"];
 const operate = (route, dry_run) =>
   call(`operations/${route}`, { body: { dry_run }, seconds: OPERATION_SECONDS });
 
-function button(scope, label, dialog) {
+export function button(scope, label, dialog) {
   const onclick = () => confirm({ verb: label, ...dialog() });
   const selector = dialog().danger ? "button.danger" : "button";
   return session.may(scope) && h(selector, { type: "button", onclick }, `${label}…`);
@@ -97,7 +97,7 @@ export const eraseButton = (what, episode_id, node_id) =>
       `still hold.${node_id ? "" : " The episode is also finished."} The two answers below are ` +
       "kept for ever: keep personal data out of them.",
     danger: true,
-    fields: [
+    fields: () => [
       field("Authority", {
         name: "authority",
         required: true,
@@ -116,12 +116,7 @@ export const eraseButton = (what, episode_id, node_id) =>
       return h("p.notice", `Dry run: ${counted(nodes - nodes_erased, "node")} would be erased.`);
     },
     async act(why) {
-      // A key, since crypto.randomUUID is missing on plain HTTP. Erasing again is harmless.
-      const key = `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
-      const intent = { v: 1, episode: episode_id, key, op: { kind: "erase", node_id, ...why } };
-      const [answer] = (await call("intents", { body: { entries: [{ intent }] } })).answers;
-      if (!answer) throw new Failure(0, "The erasure is queued, but no worker answered in time.");
-      if (answer.problem) throw new Failure(409, answer.problem.message);
+      await write(episode_id, { kind: "erase", node_id, ...why }); // Erasing again is harmless.
       return h("p.notice.good", "Committed. The content is unreadable, and is leaving the stores.");
     },
   }));

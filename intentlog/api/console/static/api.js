@@ -92,6 +92,19 @@ export async function call(route, options) {
   return answer;
 }
 
+/** Commit one intent, or throw why not. With the same `keys`, the same body is the same intent. */
+export async function write(episode, op, text = "", keys = new Map()) {
+  const content = btoa(String.fromCharCode(...new TextEncoder().encode(text)));
+  const body = JSON.stringify([op, content]);
+  // A key, since crypto.randomUUID is missing on plain HTTP.
+  const key = keys.get(body) ?? `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+  keys.set(body, key);
+  const entries = [{ intent: { v: 1, episode, key, op }, content }];
+  const [answer] = (await call("intents", { body: { entries } })).answers;
+  if (!answer) throw new Failure(0, "It is queued, but no worker answered in time.");
+  if (answer.problem) throw new Failure(409, answer.problem.message);
+}
+
 /** What /readyz says, which takes no token. Null if the service does not answer even that. */
 export async function readiness(signal) {
   const answer = await exchange("../readyz", {}, { signal, seconds: 6 }).catch(() => null);

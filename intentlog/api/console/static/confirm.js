@@ -1,17 +1,17 @@
-// Nothing changes without this dialog: first a dry run, then the choice, then the result.
+// Nothing changes without this dialog: first any dry run, then the choice, then the result.
 
 import { fill, h } from "./dom.js";
 import { form, problem, redraw } from "./parts.js";
 
-/** `preview()` and `act(values of the fields)` each return what to show. */
-export function confirm({ title, explanation, verb, danger, fields, preview, act }) {
-  const output = h("div.output", { "aria-live": "polite" }, h("p.muted", "Making a dry run…"));
+/** `fields()`, `preview()` and `act(values of the fields)` each return what to show. */
+export function confirm({ title, explanation, verb, danger, wide, fields, preview, act }) {
+  const output = h("div.output", { "aria-live": "polite" });
   const failure = h("div");
-  const question = h("div.stack", h("p", explanation), fields);
+  const question = h("div.stack", h("p", explanation), fields?.());
   const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-  const go = h(danger ? "button.danger.solid" : "button.solid", { disabled: true }, verb);
+  const go = h(danger ? "button.danger.solid" : "button.solid", { disabled: !!preview }, verb);
   const dialog = h(
-    "dialog",
+    wide ? "dialog.wide" : "dialog",
     { "aria-label": title },
     form(
       "form.stack",
@@ -50,6 +50,8 @@ export function confirm({ title, explanation, verb, danger, fields, preview, act
   });
   document.body.append(dialog);
   dialog.showModal(); // The focus goes to a field or to Cancel, so a stray Enter does no harm.
+  if (!preview) return;
+  fill(output, h("p.muted", "Making a dry run…"));
   preview().then(
     (found) => {
       fill(output, found);

@@ -6,12 +6,12 @@ const SVG_TAGS = new Set(["svg", "rect", "line", "title"]);
 // stay, since emoji and several scripts need them.
 const UNSAFE = /(?![\t\n\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}\u2028\u2029]/gu;
 
-function printable(text) {
-  return text.replaceAll("\r\n", "\n").replace(UNSAFE, (found) => {
-    const hex = found.codePointAt(0).toString(16);
-    return hex.length > 4 ? `\\u{${hex}}` : `\\u${hex.padStart(4, "0")}`;
-  });
+export function escaped(character) {
+  const hex = character.codePointAt(0).toString(16);
+  return hex.length > 4 ? `\\u{${hex}}` : `\\u${hex.padStart(4, "0")}`;
 }
+
+const printable = (text) => text.replaceAll("\r\n", "\n").replace(UNSAFE, escaped);
 
 const absent = (value) => value === null || value === undefined || value === false || value === "";
 

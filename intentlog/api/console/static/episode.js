@@ -4,6 +4,7 @@ import { eraseButton } from "./actions.js";
 import { call, fetchBlob, sleep } from "./api.js";
 import { fill, h, save } from "./dom.js";
 import { statusOf, titleOf } from "./episodes.js";
+import { evidence, hash, whyUnsealed } from "./evidence.js";
 import { counted, instant, number, words } from "./format.js";
 import { nodeCard } from "./node.js";
 import { action, card, empty, episodeLink, facts, heading, pager, problem, tab } from "./parts.js";
@@ -15,6 +16,7 @@ const ERASURE_POLL_SECONDS = 2;
 export async function episodePage({ id, query, signal }) {
   const [route, path] = [`episodes/${id}`, `#/episodes/${id}`];
   const episode = await call(route, { signal });
+  const vouching = evidence(episode, route, signal);
   const { cursor } = query;
   const show = query.show === "nodes" ? "nodes" : "segments";
   const listed = await call(`${route}/${show}`, {
@@ -44,7 +46,7 @@ export async function episodePage({ id, query, signal }) {
     erasure,
     h(
       "div.episode",
-      h("aside.stack", about(episode), sealCard(episode, route)),
+      h("aside.stack", about(episode), sealCard(episode, route, await vouching)),
       h("div.stack", h("nav.tabs", { "aria-label": "Nodes" }, tabs), listed),
     ),
   ];
@@ -60,15 +62,16 @@ function about(episode) {
       ["Opened", instant(episode.created_at)],
       ["Erased", episode.erased_at && instant(episode.erased_at)],
       ["Capture", words(episode.capture_posture)],
+      ["Open gates", episode.open_gates > 0 && h("a", { href: "#/gates" }, episode.open_gates)],
       ["Follows", episode.predecessor_id && episodeLink(episode.predecessor_id, 8)],
     ]),
   );
 }
 
-function sealCard({ episode_id, seal, spine_root }, route) {
+function sealCard(episode, route, vouching) {
+  const { episode_id, seal, spine_root, proposed_root } = episode;
   const output = h("div.output", { "aria-live": "polite" });
   const seconds = WHOLE_EPISODE_SECONDS;
-  const hash = (name, hex) => hex && h("div.hash", h("span.muted", name), h("code", hex));
   const verify = async () => verification(await call(`${route}/verification`, { seconds }));
   const download = async () => {
     const name = `${episode_id}.proof.json`;
@@ -90,9 +93,10 @@ function sealCard({ episode_id, seal, spine_root }, route) {
           ),
         ]
       : [
-          h("p.muted", "An episode is sealed once it is finished, if it has a persistent segment."),
-          hash("Spine root so far", spine_root),
+          h("p.muted", whyUnsealed(episode)),
+          proposed_root ? hash("Proposed root", proposed_root) : hash("Spine root so far", spine_root),
         ],
+    vouching,
     h(
       "div.actions",
       action("button.solid", "Verify", output, verify),

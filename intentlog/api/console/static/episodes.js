@@ -6,7 +6,13 @@ import { clip, instant, number, words } from "./format.js";
 import { empty, heading, pager, pill, table } from "./parts.js";
 
 const PAGE_ITEMS = 50;
-const TONES = { SEALED: "good", ACTIVE: "live", CLOSING: "warn", CLOSING_PENDING_SEAL: "warn" };
+const TONES = {
+  SEALED: "good",
+  ACTIVE: "live",
+  PENDING_HITL: "warn",
+  CLOSING: "warn",
+  CLOSING_PENDING_SEAL: "warn",
+};
 
 export const titleOf = ({ title, key, episode_id }, chars) =>
   h("bdi", clip(title.trim() || key?.trim() || episode_id, chars));
@@ -14,7 +20,7 @@ export const titleOf = ({ title, key, episode_id }, chars) =>
 export const statusOf = ({ status, seal_alarm, erased_at }) =>
   h(
     "span.pills",
-    pill(words(status), TONES[status]),
+    pill(status === "PENDING_HITL" ? "waits for a person" : words(status), TONES[status]),
     seal_alarm && pill("seal alarm", "bad"),
     erased_at && pill("erased", "warn"),
   );

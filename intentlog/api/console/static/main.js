@@ -4,6 +4,7 @@ import { Failure, session } from "./api.js";
 import { fill, h } from "./dom.js";
 import { episodePage } from "./episode.js";
 import { episodesPage } from "./episodes.js";
+import { gatesPage } from "./gates.js";
 import { intentsPage } from "./intents.js";
 import { empty, field, form, pill, problem, redraw, tab } from "./parts.js";
 import { pipelinePage } from "./pipeline.js";
@@ -11,11 +12,13 @@ import { searchPage } from "./search.js";
 import { timelinePage } from "./timeline.js";
 
 // `one` shows #/name/ID. Each gets {id, query, signal}, and the signal ends when the page does.
+// Any one of its `scopes` admits a token.
 const SECTIONS = [
-  { name: "pipeline", label: "Pipeline", scope: "operate", all: pipelinePage },
-  { name: "intents", label: "Intents", scope: "operate", all: intentsPage, one: timelinePage },
-  { name: "episodes", label: "Episodes", scope: "read", all: episodesPage, one: episodePage },
-  { name: "search", label: "Search", scope: "read", all: searchPage },
+  { name: "pipeline", label: "Pipeline", scopes: ["operate"], all: pipelinePage },
+  { name: "intents", label: "Intents", scopes: ["operate"], all: intentsPage, one: timelinePage },
+  { name: "episodes", label: "Episodes", scopes: ["read"], all: episodesPage, one: episodePage },
+  { name: "gates", label: "Gates", scopes: ["read", "approve"], all: gatesPage },
+  { name: "search", label: "Search", scopes: ["read"], all: searchPage },
 ];
 const IDENTIFY_SECONDS = 5;
 
@@ -54,19 +57,20 @@ async function signedIn(signal) {
       return pipelinePage({ signal }); // It tells why no token can be checked, until one can.
     }
   }
-  const allowed = SECTIONS.filter(({ scope }) => session.may(scope));
+  const allowed = SECTIONS.filter(({ scopes }) => scopes.some(session.may));
   const section = name ? SECTIONS.find((each) => each.name === name) : allowed[0];
   drawHeader(allowed, section);
-  if (!allowed.length) return lacks("read", " or ", h("code", "operate"));
+  if (!allowed.length) return lacks(["read", "approve", "operate"]);
   const page = id ? /^[0-9a-f-]{36}$/i.test(id) && section?.one : section?.all;
   if (!page) return empty("There is no such page", h("a", { href: "#/" }, "Go to the start"));
-  if (!allowed.includes(section)) return lacks(section.scope);
+  if (!allowed.includes(section)) return lacks(section.scopes);
   document.title = `${section.label} · intentlog`;
   return page({ id, query: Object.fromEntries(new URLSearchParams(search)), signal });
 }
 
-function lacks(scope, ...others) {
-  return empty("This token may not see this", "It needs the scope ", h("code", scope), others, ".");
+function lacks(scopes) {
+  const names = scopes.map((scope, n) => [n > 0 && " or ", h("code", scope)]);
+  return empty("This token may not see this", "It needs the scope ", names, ".");
 }
 
 function failed(error) {

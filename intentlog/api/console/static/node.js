@@ -3,8 +3,10 @@
 import { eraseButton } from "./actions.js";
 import { fetchBlob, session } from "./api.js";
 import { fill, h, save } from "./dom.js";
+import { bytesIn, payloadOf, summaryOf } from "./evidence.js";
 import { clip, instant, size, words } from "./format.js";
 import { action, facts, intentLink, pill } from "./parts.js";
+import { question } from "./question.js";
 
 const FIRST_BYTES = 1500; // Multiples of 3, so that base64 can be cut there.
 const MORE_BYTES = 60_000;
@@ -31,6 +33,7 @@ export function nodeCard(node, episode, chosen) {
       node.retention === "EPHEMERAL" && pill("ephemeral"),
       h("span.muted", instant(node.created_at)),
     ),
+    summaryOf(node),
     node.erased
       ? h("p.erased", "Erased. Its hash is still in the record.")
       : node.content && content(node),
@@ -50,7 +53,7 @@ export function nodeCard(node, episode, chosen) {
         ["Source", node.source && h("bdi", node.source)],
         ["Metadata", json(node.metadata)],
         ["References", node.references?.length > 0 && json(node.references)],
-        ["Payload", json(node.payload)],
+        ["Payload", json(payloadOf(node))],
       ]),
       h(
         "div.actions",
@@ -97,8 +100,9 @@ function messageOf(base64) {
   }
 }
 
-function content({ content: base64, media_type }) {
-  const length = (base64.length / 4) * 3 - (base64.slice(-2).split("=").length - 1);
+function content({ type, content: base64, media_type }) {
+  if (type === "gate") return question(textOf(base64, MORE_BYTES));
+  const length = bytesIn(base64);
   const box = h("div.content");
   function draw(bytes) {
     const text = textOf(base64, bytes);

@@ -17,6 +17,16 @@ const WAITS_FOR = {
   committed: "Redis",
   coordinated: "the index",
 };
+// In the order in which an episode meets them. Any other follows these.
+const BACKLOGS = {
+  open_gates: "a person",
+  awaiting_witnesses: "witnesses",
+  episodes_to_seal: "a sealer",
+  anchors_due: "a time stamp",
+  open_erasures: "recovery",
+  seal_alarms: "an operator",
+  dead_letters: "an operator",
+};
 
 let last = null; // The newest {status, at}. It outlives the page, to be shown as stale.
 
@@ -160,14 +170,20 @@ function stores(up, status) {
 }
 
 function waiting({ waiting, troubles }) {
-  const tile = ([name, backlog]) => {
-    const label = words(name);
-    const body = [h("span.label", label), h("div", figure(backlog))];
-    const tone = toneOf(name, troubles);
-    if (name !== "dead_letters") return h(`div.tile.${tone}`, body);
-    return h(`a.tile.${tone}`, { href: "#/intents?phase=dead" }, body);
+  const links = {
+    dead_letters: "#/intents?phase=dead",
+    open_gates: ["read", "approve"].some(session.may) && "#/gates",
   };
-  const tiles = Object.entries(waiting).map(tile);
+  const tile = (name) =>
+    h(
+      `${links[name] ? "a" : "div"}.tile.${toneOf(name, troubles)}`,
+      { href: links[name] },
+      h("span.label", name === "awaiting_witnesses" ? "proposed seals" : words(name)),
+      h("div", figure(waiting[name])),
+      BACKLOGS[name] && h("span.muted", `Wait for ${BACKLOGS[name]}`),
+    );
+  const names = Object.keys({ ...BACKLOGS, ...waiting }).filter((name) => name in waiting);
+  const tiles = names.map(tile);
   return card("Also waiting", !tiles.length && "unknown", h("div.tiles", tiles));
 }
 

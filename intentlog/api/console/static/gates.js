@@ -1,0 +1,158 @@
+// The workspace's open gates. A decision is typed in a dialog, which no refresh touches.
+
+import { button } from "./actions.js";
+import { call, session, sleep, write } from "./api.js";
+import { fill, h, patch } from "./dom.js";
+import { age, instant } from "./format.js";
+import { empty, episodeLink, field, heading, pager, pill, problem } from "./parts.js";
+import { question } from "./question.js";
+
+const PAGE_ITEMS = 25;
+const REFRESH_SECONDS = 5;
+const SOON_SECONDS = 300;
+const RATIONALE_CHARS = 16_384;
+const CHOICES = [
+  { verb: "Approve", decision: "approved", allows: true, so: "The agent may do just this." },
+  {
+    verb: "Modify",
+    decision: "modified",
+    allows: true,
+    so: "The agent may go ahead, with the changes that you give.",
+  },
+  { verb: "Reject", decision: "rejected", so: "The agent is told not to do this." },
+  {
+    verb: "Escalate",
+    decision: "escalated",
+    so: "This gate ends with no approval. It is for the agent to raise another, for someone else.",
+  },
+];
+
+let last = { token: null, name: "" };
+
+export async function gatesPage({ query: { cursor }, signal }) {
+  const [trouble, list, pages] = [h("div"), h("div.stack"), h("div")];
+  const none = h("div.card", empty("No open gates here", "One appears when an agent asks."));
+  let cards = new Map(); // A card stays its own gate's for good, and so do its buttons.
+
+  async function refresh() {
+    const { items, next } = await call("gates", { query: { cursor, limit: PAGE_ITEMS }, signal });
+    cards = new Map(items.map((gate) => [gate.node_id, cards.get(gate.node_id) ?? gateCard()]));
+    for (const gate of items) cards.get(gate.node_id).update(gate);
+    arrange(list, items.length ? [...cards.values()].map(({ element }) => element) : [none]);
+    patch(pages, h("div", pager("#/gates", { cursor }, next)));
+    fill(trouble);
+  }
+
+  async function watch() {
+    await sleep(REFRESH_SECONDS);
+    while (!signal.aborted) {
+      const wait = await refresh().catch(failed);
+      await sleep(Math.max(wait ?? 0, REFRESH_SECONDS));
+    }
+  }
+
+  function failed(error) {
+    const message = `${error.message} This list may be out of date. Trying again…`;
+    patch(trouble, h("div", problem({ message })));
+    return error.wait;
+  }
+
+  await refresh();
+  watch();
+  const remark = `What agents in the workspace ${session.identity.workspace} ask, oldest first`;
+  return [heading("Gates", remark), trouble, list, pages];
+}
+
+/** Leave in place the children that stay, since moving one would drop its focus and selection. */
+function arrange(parent, children) {
+  for (const child of [...parent.children]) if (!children.includes(child)) child.remove();
+  children.forEach((child, n) => {
+    if (parent.children[n] !== child) parent.insertBefore(child, parent.children[n] ?? null);
+  });
+}
+
+function gateCard() {
+  const [element, left] = [h("article.card.node.gate"), h("span")];
+  let drawn;
+  function update(gate) {
+    const seconds = (new Date(gate.timeout_at) - new Date()) / 1000;
+    const text = seconds > 0 ? `${age(seconds)} left` : "time is up";
+    const title = `It times out at ${instant(gate.timeout_at)}`;
+    patch(left, h(`span.left.${seconds < SOON_SECONDS ? "warn" : ""}`, { title }, text));
+    if (drawn === JSON.stringify(gate)) return;
+    drawn = JSON.stringify(gate);
+    element.ariaLabel = `Gate ${gate.node_id}`;
+    const buttons = CHOICES.filter(({ allows }) => !(allows && unapprovable(gate)));
+    fill(
+      element,
+      asked(gate, left),
+      h(
+        "div.heading",
+        h(
+          "p.muted",
+          ["Episode ", episodeLink(gate.episode_id, 8), ` · raised ${instant(gate.raised_at)}`],
+          [" · gate ", h("code", gate.node_id)],
+          gate.escalates && [" · escalated from ", h("code", gate.escalates)],
+        ),
+        h(
+          "div.actions",
+          buttons.map((choice) => button("approve", choice.verb, () => dialog(gate, choice))),
+        ),
+      ),
+    );
+  }
+  return { element, update };
+}
+
+const unapprovable = (gate) => gate.context_json === null || (gate.stale && gate.blocking);
+
+export const kindOf = (blocking) => (blocking ? pill("blocking", "live") : pill("advisory"));
+
+function asked(gate, left) {
+  const advice = gate.blocking && " It cannot be approved: reject it, so that the agent asks again.";
+  return [
+    h(
+      "div.node-head",
+      h("strong", h("bdi", gate.agent)),
+      kindOf(gate.blocking),
+      gate.stale && pill("stale", "warn"),
+      left,
+    ),
+    gate.context_json === null
+      ? h("p.erased", "What was asked has been erased.")
+      : question(gate.context_json),
+    gate.stale && h("p.notice.warn", "The episode has gone on since this was asked.", advice),
+  ];
+}
+
+function dialog(gate, { verb, decision, so }) {
+  const modifies = decision === "modified";
+  const keys = new Map(); // The same answer, sent again, is the same intent.
+  return {
+    title: `${verb} this?`,
+    explanation: `${so} The first decision stands, and cannot be changed.`,
+    danger: decision === "rejected",
+    wide: true,
+    fields: () => [
+      h("div.content", asked(gate)), // It takes the focus, so reading starts at its top.
+      field("Your name, which is kept for ever", {
+        name: "name",
+        required: true,
+        maxlength: 256,
+        pattern: ".*\\S.*",
+        value: last.token === session.token && last.name,
+      }),
+      h(
+        "label",
+        h("span", modifies ? "Rationale: what is to change" : "Rationale, if any"),
+        h("textarea", { name: "rationale", rows: 3, required: modifies, maxlength: RATIONALE_CHARS }),
+      ),
+    ],
+    async act({ name, rationale }) {
+      last = { token: session.token, name: name.trim() };
+      const op = { kind: "decide", gate_id: gate.node_id, decision, agent: last.name };
+      await write(gate.episode_id, op, rationale.trim(), keys);
+      return h("p.notice.good", `The gate is ${decision}, by `, h("bdi", last.name), ".");
+    },
+  };
+}

@@ -1,0 +1,52 @@
+// A gate's context: an agent's JSON, shown so that nothing in it can hide from the one who decides.
+// It is laid out token by token, since parsing it would drop a repeated key and round a long number.
+
+import { escaped, h } from "./dom.js";
+
+const TOKEN = /"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s"{}[\],:]+/gs;
+// Stricter than elsewhere: also joiners, variation selectors, fillers, and every blank but a space.
+const HIDDEN = /((?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+const LINES_MAX = 200; // A longer one runs on, in one paragraph.
+const DEPTH_MAX = 8;
+
+export function question(json) {
+  const lines = linesOf(json.match(TOKEN) ?? []);
+  const flat = [{ depth: 0, tokens: lines.flatMap(({ tokens }) => tokens) }];
+  const line = ({ depth, tokens }) =>
+    h("div", h("span", "  ".repeat(Math.min(depth, DEPTH_MAX))), h("span", tokens.map(shown)));
+  return h(
+    "div.question",
+    { role: "group", "aria-label": "What the agent asks", tabindex: 0 },
+    (lines.length > LINES_MAX ? flat : lines).map(line),
+  );
+}
+
+function linesOf(tokens) {
+  const lines = [];
+  let [depth, broken] = [0, true];
+  for (const token of tokens) {
+    const [opens, closes] = [["{", "["].includes(token), ["}", "]"].includes(token)];
+    if (closes) depth = Math.max(depth - 1, 0);
+    if (broken || closes) lines.push({ depth, tokens: [] });
+    lines.at(-1).tokens.push(token);
+    if (opens) depth += 1;
+    broken = opens || token === ",";
+  }
+  return lines;
+}
+
+function shown(token, n, tokens) {
+  if (token === ":") return ": ";
+  if (!token.startsWith('"')) return token.replace(/\s/g, "");
+  // One spelling for each string: `\u0072m` reads `rm`, and a backslash is always doubled.
+  const parts = JSON.stringify(JSON.parse(token)).split(HIDDEN);
+  return h(
+    tokens[n + 1] === ":" ? "bdi.key" : "bdi",
+    { dir: "ltr" }, // Right-to-left letters cannot move anything outside their own string.
+    parts.map((part, odd) => (odd % 2 ? h("mark", escaped(part)) : withBreaks(part))),
+  );
+}
+
+/** Keep each `\n`, and end the line after a run of them. */
+const withBreaks = (text) =>
+  text.replace(/(?:\\n)+|\\./g, (found) => (found[1] === "n" ? `${found}\n` : found));

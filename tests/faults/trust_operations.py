@@ -1,0 +1,122 @@
+"""What the crash matrix breaks of gates, witnesses, signatures and anchors."""
+
+from datetime import UTC, datetime
+from hashlib import sha256
+from types import SimpleNamespace
+
+from intentlog.coordinator.anchorer import Anchorer
+from intentlog.coordinator.sealer import Sealer
+from intentlog.coordinator.signing import adopt
+from intentlog.protocol.trust.witness import WitnessRecord, countersign
+from intentlog.recovery.ageing import expire_gates
+from intentlog.recovery.report import Report
+from intentlog.stores.postgres import trust
+from tests.faults.operations import Operation
+from tests.support.world import intent
+
+
+class Witnessed(Operation):
+    async def proposed(self):
+        world = self.world
+        world.signer = await adopt(world.stores.database, sha256(b"root").digest())
+        await trust.require_witnesses(world.stores.database, "test", 1)
+        self.episode = await world.new_episode(b"a")
+        await world.write(intent(self.episode, "finish"))
+
+    async def record(self):
+        sql = "SELECT encode(episode_root_hash, 'hex') FROM intentlog.episodes WHERE id = $1"
+        claim = WitnessRecord(
+            witness_id="auditor",
+            node_id=self.episode,
+            node_type="episode",
+            root=await self.world.value(sql, self.episode),
+            root_version=3,
+            sequence_index=0,
+            logical_clock=1,
+            witnessed_at=datetime.now(UTC),
+            role="SEAL_WITNESS",
+        )
+        return intent(self.episode, "witness", record=countersign(sha256(b"own").digest(), claim))
+
+    async def act(self, stores, search):
+        await Sealer(stores, self.world.signer).run_once()
+
+
+class Propose(Witnessed):
+    async def arrange(self):
+        await self.proposed()
+
+    async def verify(self):
+        assert (await self.nodes(), await self.ledger("EPISODE_SEAL")) == (["proposal"], 0)
+
+
+class SignedSeal(Witnessed):
+    async def arrange(self):
+        await self.proposed()
+        await self.world.seal()
+        await self.world.write(await self.record())
+
+    async def verify(self):
+        assert await self.nodes() == ["proposal", "signature", "witness"]
+        assert await self.ledger("EPISODE_SEAL") == 1
+
+
+class GatesAndWitness(Witnessed):
+    """One batch: a gate, two answers that race for another, and a witness's record."""
+
+    act = Operation.act
+
+    async def arrange(self):
+        await self.proposed()
+        await self.world.seal()
+        asking = await self.world.new_episode()
+        [gate] = await self.world.write((intent(asking, "gate"), b'"first?"'))
+        await self.world.enqueue(
+            (intent(asking, "gate"), b'"second?"'),
+            (intent(asking, "decide", gate_id=gate.node_id, decision="rejected"), b"winner"),
+            (intent(asking, "decide", gate_id=gate.node_id, decision="approved"), b"loser"),
+            await self.record(),
+        )
+
+    async def verify(self):
+        assert await self.nodes() == "decision gate gate proposal signature witness".split()
+        assert await self.world.value("SELECT count(*) FROM intentlog.open_gates") == 1
+        stored = await self.world.everything_in_s3()
+        assert (stored.count(b"winner"), stored.count(b"loser")) == (1, 0)
+
+
+class Expire(Operation):
+    async def arrange(self):
+        episode = await self.world.new_episode()
+        await self.world.write((intent(episode, "gate", expires_in=0.001), b'"well?"'))
+
+    async def act(self, stores, search):
+        await expire_gates(stores, Report())
+
+    async def verify(self):
+        assert await self.nodes() == ["gate", "timeout"]
+        assert await self.world.value("SELECT count(*) FROM intentlog.open_gates") == 0
+
+
+class Anchor(Operation):
+    """An authority keeps nothing for us, so only the stores are broken. It is a stand-in here."""
+
+    async def arrange(self):
+        await trust.set_anchoring(self.world.stores.database, True)
+        await self.world.write(intent(await self.world.new_episode(b"a"), "crystallize"))
+
+    async def act(self, stores, search):
+        async def stamp(commitment):
+            return b"receipt"
+
+        await Anchorer(stores, SimpleNamespace(stamp=stamp)).run_once()
+
+    async def rerun(self):
+        await self.act(self.world.stores, None)
+
+    async def verify(self):
+        assert await self.nodes() == ["anchor", "crystallization"]
+        assert await self.world.value("SELECT count(*) FROM intentlog.due_anchors") == 0
+
+
+TRUST_OPERATIONS = [GatesAndWitness, Expire, Propose, SignedSeal, Anchor]

@@ -1,0 +1,212 @@
+"""Signed seals, witnesses, anchors and chains on real stores, and an operator who forges."""
+
+import json
+from hashlib import sha256
+
+import pytest
+from astp.protocol.chain_proof import ProofChain, verify_proof_chain
+
+from intentlog import BadSetup, CorruptData, Forbidden, NotSealed, RuleViolation, verify_proof
+from intentlog import metrics
+from intentlog.coordinator import sealer, signing
+from intentlog.protocol.trust.keys import public_identity
+from intentlog.protocol.trust.signature import Signer
+from intentlog.recovery.status import read_status
+from intentlog.stores.postgres import trust
+from tests.support.api import http_to
+from tests.support.authority import LocalAuthority
+from tests.support.records import assert_provable, full_episode, sealed
+from tests.support.world import eventually, intent
+
+OLD, NEW, ALICE, BOB = (sha256(b"%d" % n).digest() for n in range(4))
+
+
+async def short_episode(log, **opening):
+    episode = await log.open_episode(agent="planner", **opening)
+    await episode.append("One step.")
+    await sealed(episode)
+    return episode
+
+
+async def test_seals_are_signed_and_outlive_a_rotation(world, processes, tmp_path, capfd):
+    (key_file := tmp_path / "root.key").write_text(OLD.hex() + "\r\n", encoding="utf-8-sig")
+    old, new = {"INTENTLOG_ROOT_KEY_FILE": str(key_file)}, {"INTENTLOG_ROOT_KEY": NEW.hex()}
+    async with world.serving(**old), world.client() as log:
+        first = (await full_episode(log)).episode
+        await sealed(first)
+    shown = await processes.run("key", "show", env=old)
+    assert shown.out == public_identity(OLD) + "\n"
+
+    for settings, why in ((new, "not this deployment's key"), ({}, "needs INTENTLOG_ROOT_KEY")):
+        with pytest.raises(BadSetup, match=why):
+            async with world.serving(["sealer"], **settings):
+                pass
+    assert (await processes.run("key", "rotate", env=world.env | new)).code == 0
+    async with world.serving(**new), world.client() as log:
+        second = await short_episode(log, predecessor=first.id)
+        proofs = [await assert_provable(log.episode(e.id)) for e in (first, second)]
+        others = [await second.proof("attested"), await second.chain_proof()]
+        bundle = (await processes.run("export", second.id, env=world.env)).out.encode()
+
+    keys = [public_identity(OLD), public_identity(NEW)]
+    trusted = [[verify_proof(proof, trust=key).ok for key in keys] for proof in proofs]
+    assert trusted == [[True, False], [False, True]]
+    assert [verify_proof(proof, trust=keys).failures for proof in others] == [[], []]
+    assert not verify_proof(others[1], trust=keys[1]).ok
+    for key, code in zip(keys, (1, 0), strict=True):
+        assert (await processes.run("verify", "-", "--trust", key, stdin=bundle)).code == code
+    unchecked = await processes.run("verify", "-", stdin=json.dumps(proofs[0]).encode())
+    assert unchecked.code == 0 and "not checked  the signer" in unchecked.out
+
+    tables = await world.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'intentlog'")
+    kept = [str(await world.sql(f"SELECT t::text FROM intentlog.{t} t")) for (t,) in tables]
+    seen = "".join([*kept, *capfd.readouterr()]).encode() + await world.everything_in_s3()
+    assert keys[0].encode() in seen
+    assert not any(form in seen for key in (OLD, NEW) for form in (key, key.hex().encode()))
+
+
+async def test_kh_004_key_versions_only_rise(world):
+    database = world.stores.database
+    assert await trust.add_key(database, 3, public_identity(OLD))
+    added = [await trust.add_key(database, n, public_identity(NEW)) for n in (2, 3, 4)]
+    assert added == [False, False, True]
+    for attempt in (signing.adopt, signing.rotate):
+        with pytest.raises(BadSetup, match="G-15"):
+            await attempt(database, OLD)
+
+    await world.write(intent(await world.new_episode(b"a"), "finish"))
+    for world.signer, taken in ((None, 0), (Signer(OLD, 3), 0), (Signer(NEW, 4), 1)):
+        assert await world.seal() == taken
+
+
+@pytest.mark.parametrize(
+    ("forger", "why"),
+    [("unsigned", "not signed"), ("own key", "not a trusted one"), ("graft", "does not verify")],
+)
+async def test_a_consistent_rewrite_fools_every_check_but_the_signature(
+    world, processes, monkeypatch, forger, why
+):
+    async def record(episode_id, text):
+        opening = intent(episode_id, "open", agent="buyer")
+        await world.write(opening, (intent(episode_id, "append"), text))
+        await world.write(intent(episode_id, "finish"))
+        await world.converge()
+
+    signatures, sign = [], sealer.sign_seal
+    monkeypatch.setattr(sealer, "sign_seal", lambda *a: signatures.append(sign(*a)) or signatures[0])
+    world.signer = await signing.adopt(world.stores.database, OLD)
+    await record(episode_id := await world.new_episode(), b"Pay 100.")
+
+    # Every row and object is made anew, under the same id, by one who lacks only the key.
+    await world.wipe()
+    signatures[:] = signatures if forger == "graft" else []
+    world.signer = await signing.adopt(world.stores.database, None if forger == "unsigned" else NEW)
+    await record(episode_id, b"Pay 900.")
+    assert await world.contents(episode_id) == [b"Pay 900."]
+    assert await world.check() == []
+
+    await world.close_search()
+    async with world.serving(["api"]), world.client() as log:
+        proof = await log.episode(episode_id).proof()
+        in_place = ("verify", "--episode", episode_id, "--trust", public_identity(OLD))
+        assert (await processes.run(*in_place, env=world.env)).code == 1
+    assert verify_proof(proof).ok == (forger != "graft")
+    offline = ("verify", "-", "--trust", public_identity(OLD))
+    caught = await processes.run(*offline, stdin=json.dumps(proof).encode())
+    assert caught.code == 1 and why in caught.out
+
+
+async def test_g_11_a_seal_waits_for_enough_distinct_witnesses(service, processes, tmp_path):
+    policy = await processes.run("workspace", "set", "test", "--witnesses", 2, env=service.env)
+    assert policy.code == 0
+    outsider = await service.token(scopes=["read", "witness"])
+    async with service.client() as log, service.client(await service.token()) as agent:
+        episode = (await full_episode(log)).episode
+        await episode.finish()
+        root = await eventually(lambda: proposed_root(episode))
+        with pytest.raises(Forbidden):
+            await agent.episode(episode.id).witness(ALICE.hex(), name="alice")
+        with pytest.raises(RuleViolation, match="own author"):
+            await episode.witness(ALICE.hex(), name="planner")
+        record = await episode.witness(ALICE.hex(), name="alice")
+        assert await episode.witness(ALICE.hex(), name="alice") == record
+        await episode.witness(ALICE.hex(), name="alice again")  # A second name, and the same key.
+        with pytest.raises(NotSealed, match="waits for witnesses"):
+            await episode.wait_sealed(timeout=0.5)
+
+        (key := tmp_path / "bob.key").write_text(BOB.hex())
+        command = ("witness", "--proposed", "--key", key, "--name", "bob", "--json")
+        done = await processes.run(*command, env=service.http_env | {"INTENTLOG_TOKEN": outsider})
+        assert [found["root"] for found in done.json()] == [root]
+        assert (await episode.wait_sealed()).episode_root_hash == root
+        proof = await assert_provable(episode)
+        assert verify_proof(proof, witnesses=map(public_identity, (ALICE, BOB))).failures == []
+        assert not verify_proof(proof, witnesses=public_identity(OLD)).ok
+
+        await service.tamper("UPDATE segments SET content_hash = sha256('')")
+        with pytest.raises(CorruptData, match="was not witnessed"):
+            await episode.witness(NEW.hex(), name="carol")
+
+
+async def proposed_root(episode):
+    return (await episode.info()).proposed_root
+
+
+async def test_tl_004_tl_005_anchors_are_owed_from_the_commit_and_an_outage_delays_only_them(
+    world, processes, tmp_path
+):
+    async def owed():
+        return (await read_status(world.stores)).waiting["anchors_due"].count
+
+    async def paid():
+        await world.expire_leases()
+        return not await owed()
+
+    async def failing():
+        async with http_to(world.env) as http:
+            lines = (await http.get("/metrics")).text.splitlines()
+        return "intentlog_anchors_due 2.0" in lines and errors_before not in lines
+
+    with LocalAuthority(tmp_path) as authority:
+        authority.down = True
+        async with world.serving(INTENTLOG_TSA_URL=authority.url), world.client() as log:
+            errors_before = f"intentlog_anchor_errors_total {metrics.anchor_errors._value.get()}"
+            episode = await log.open_episode(agent="planner")
+            await episode.append("Before.")
+            await episode.crystallize()
+            then = (await episode.info()).spine_root
+            assert await owed() == 1
+            await episode.append("After.")
+            await sealed(episode)
+            await eventually(failing)
+            certificate = authority.certificate.read_bytes()
+            early = verify_proof(await episode.proof(), authority=certificate)
+            assert "no anchor" in early.failures[0]
+
+            authority.down = False
+            await eventually(paid)
+            proof = await assert_provable(episode)
+            bundle = (await processes.run("export", episode.id, env=world.env)).out.encode()
+
+    assert [anchor["root"] for anchor in proof["stored"]["crystallization_anchors"]] == [then]
+    assert then != proof["seal"]["spine_root"]
+    for document in (json.dumps(proof).encode(), bundle):
+        command = ("verify", "-", "--json", "--tsa-cert", authority.certificate)
+        assert len((await processes.run(*command, stdin=document)).json()["vouched"]) == 2
+    (tmp_path / "other").mkdir()
+    with LocalAuthority(tmp_path / "other") as other:
+        assert not verify_proof(proof, authority=other.certificate.read_bytes()).ok
+
+
+async def test_cp_007_the_reference_accepts_a_chain_of_real_episodes(world, processes):
+    async with world.serving(INTENTLOG_ROOT_KEY=OLD.hex()), world.client() as log:
+        first = await short_episode(log)
+        second = await short_episode(log, predecessor=first)
+        third, stranger = await short_episode(log, predecessor=second), await short_episode(log)
+        chain = (await processes.run("proof", third.id, "--chain", env=world.env)).json()
+        [foreign] = (await stranger.chain_proof())["links"]
+    assert [link["node_id"] for link in chain["links"]] == [str(e.id) for e in (first, second, third)]
+    assert verify_proof_chain(ProofChain(**chain)).valid
+    assert verify_proof(chain, trust=public_identity(OLD)).failures == []
+    chain["links"][1] = foreign | {"parent_node_id": str(first.id)}
+    assert not verify_proof(chain).ok
