@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import partial
 from uuid import UUID
 
@@ -161,7 +162,9 @@ class Sealer:
             version, count = roots.SPINE_ALGORITHM_VERSION, episode.leaf_count
             sealed = Sealed(episode.id, episode.agent, root, version, count, episode.closed_at)
             before = (episode.predecessor_id, terms.predecessor_root)
-            signature = sign_seal(self._signer, sealed, parts.spine_root, terms.workspace, *before)
+            # Not Postgres's time, which whoever rewrote the episode there could set as well.
+            signing = (parts.spine_root, terms.workspace, datetime.now(UTC))
+            signature = sign_seal(self._signer, sealed, *signing, *before)
         ids = tuple(node.node_id for node in witnesses)
         return [_own(episode, SealEpisode(parts, signature, terms.min_witnesses, ids))]
 

@@ -46,7 +46,7 @@ def episode_proof(number, before=None, *, signer=SIGNER, content="said"):
     evidence = {
         "agent": "author",
         "predecessor_id": follows[0],
-        "signature": signer and sign_seal(signer, sealed, path.root, "ws-1", *follows),
+        "signature": signer and sign_seal(signer, sealed, path.root, "ws-1", NOW, *follows),
     }
     return as_json(inclusion_proof(id_, seal, leaves[-1], path) | evidence)
 

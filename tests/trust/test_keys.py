@@ -82,7 +82,8 @@ def test_a_seal_is_signed_by_the_key_that_the_reference_derives():
     secret = reference.derive_seal_key(node, proof["seal"]["spine_root"])
     assert proof["signature"]["seal_public_key"] == keys.public_key(secret)
     report = verify_proof(proof, trust=f" {PUBLIC.upper()}\r\n")
-    assert report.ok and report.vouched == [f"the trusted key {PUBLIC} signed this root"]
+    assert report.ok
+    assert report.vouched == [f"the trusted key {PUBLIC} signed this root at 2026-01-01 00:01:00Z"]
 
 
 @pytest.mark.parametrize(
@@ -124,6 +125,7 @@ def test_a_bad_public_key_is_the_callers_mistake(text, cause):
         ("signature", "workspace", "ws-2"),
         ("signature", "predecessor_id", str(UUID(int=9))),
         ("signature", "predecessor_root", digest(1).hex()),
+        ("signature", "signed_at", "2025-01-01T00:00:00Z"),
         ("signature", "key_version", 2),
         ("signature", "derivation_version", 1),
         ("signature", "public_key", keys.public_key(digest(1))),

@@ -1,11 +1,11 @@
 """A seal's signatures. ASTP fixes the seal key, but not what it signs, so the statement is ours.
 
 It also covers what no root binds, and what a third party needs: who the author is, which episode
-came before, and when this one closed.
+came before, when this one closed, and when it was signed.
 """
 
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -39,6 +39,7 @@ class SealSignature(msgspec.Struct, frozen=True):
     workspace: Name
     predecessor_id: UUID | None
     predecessor_root: Hex | None
+    signed_at: Annotated[datetime, msgspec.Meta(tz=True)]  # By the signer's clock, and no store's.
     key_version: Count
     derivation_version: Count
     scheme: Literal["ed25519"]
@@ -53,6 +54,7 @@ def sign_seal(
     sealed: Sealed,
     spine_root: bytes,
     workspace: str,
+    now: datetime,
     predecessor_id: UUID | None = None,
     predecessor_root: bytes | None = None,
 ) -> SealSignature:
@@ -63,6 +65,7 @@ def sign_seal(
         workspace=workspace,
         predecessor_id=predecessor_id,
         predecessor_root=predecessor_root.hex() if predecessor_root else None,
+        signed_at=now.replace(microsecond=now.microsecond // 1000 * 1000),
         key_version=signer.key_version,
         derivation_version=keys.DERIVATION_VERSION,
         scheme="ed25519",
@@ -90,6 +93,7 @@ def statement(sealed: Sealed, signed: SealSignature) -> bytes:
         field.string(signed.workspace),
         field.uuid(signed.predecessor_id),
         field.digest(bytes.fromhex(before) if before else None),
+        field.timestamp(signed.signed_at),
         field.uint(signed.key_version),
         field.uint(signed.derivation_version),
         field.digest(bytes.fromhex(signed.public_key)),

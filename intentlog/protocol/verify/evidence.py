@@ -1,6 +1,7 @@
 """Check who stands behind a root: its signer, its witnesses and a time-stamp authority."""
 
 from collections.abc import Iterable, Iterator
+from datetime import UTC
 from typing import NamedTuple, Self
 from uuid import UUID
 
@@ -127,7 +128,8 @@ def _check_signature(
     elif not trust.signers:
         report.not_checked.append(f"the signer: the key {key} signed, but none was given to trust")
     elif key in trust.signers:
-        report.vouched.append(f"the trusted key {key} signed this root")
+        when = f"{signed.signed_at.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+        report.vouched.append(f"the trusted key {key} signed this root at {when}")
     else:
         report.failures.append(f"this root is signed by the key {key}, which is not a trusted one")
 
