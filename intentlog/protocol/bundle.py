@@ -9,10 +9,9 @@ from uuid import UUID
 
 import msgspec
 
-from intentlog.protocol.fields import Hex
+from intentlog.protocol.fields import Hex, Instant
 from intentlog.protocol.limits import KIB, MIB, REFERENCES_MAX, SOURCE_CHARS_MAX
 from intentlog.protocol.operations.append import Reference, Retention
-from intentlog.protocol.fields import Instant
 from intentlog.protocol.verify.document import Text
 from intentlog.protocol.views import Binding
 

@@ -79,7 +79,14 @@ class GatesAndWitness(Witnessed):
         )
 
     async def verify(self):
-        assert await self.nodes() == "decision gate gate proposal signature witness".split()
+        assert await self.nodes() == [
+            "decision",
+            "gate",
+            "gate",
+            "proposal",
+            "signature",
+            "witness",
+        ]
         assert await self.world.value("SELECT count(*) FROM intentlog.open_gates") == 1
         stored = await self.world.everything_in_s3()
         assert (stored.count(b"winner"), stored.count(b"loser")) == (1, 0)

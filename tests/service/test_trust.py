@@ -6,8 +6,15 @@ from hashlib import sha256
 import pytest
 from astp.protocol.chain_proof import ProofChain, verify_proof_chain
 
-from intentlog import BadSetup, CorruptData, Forbidden, NotSealed, RuleViolation, verify_proof
-from intentlog import metrics
+from intentlog import (
+    BadSetup,
+    CorruptData,
+    Forbidden,
+    NotSealed,
+    RuleViolation,
+    metrics,
+    verify_proof,
+)
 from intentlog.coordinator import sealer, signing
 from intentlog.protocol.trust.keys import public_identity
 from intentlog.protocol.trust.signature import Signer
@@ -93,7 +100,9 @@ async def test_a_consistent_rewrite_fools_every_check_but_the_signature(
         await world.converge()
 
     signatures, sign = [], sealer.sign_seal
-    monkeypatch.setattr(sealer, "sign_seal", lambda *a: signatures.append(sign(*a)) or signatures[0])
+    monkeypatch.setattr(
+        sealer, "sign_seal", lambda *a: signatures.append(sign(*a)) or signatures[0]
+    )
     world.signer = await signing.adopt(world.stores.database, OLD)
     await record(episode_id := await world.new_episode(), b"Pay 100.")
 
@@ -205,7 +214,9 @@ async def test_cp_007_the_reference_accepts_a_chain_of_real_episodes(world, proc
         third, stranger = await short_episode(log, predecessor=second), await short_episode(log)
         chain = (await processes.run("proof", third.id, "--chain", env=world.env)).json()
         [foreign] = (await stranger.chain_proof())["links"]
-    assert [link["node_id"] for link in chain["links"]] == [str(e.id) for e in (first, second, third)]
+    assert [link["node_id"] for link in chain["links"]] == [
+        str(e.id) for e in (first, second, third)
+    ]
     assert verify_proof_chain(ProofChain(**chain)).valid
     assert verify_proof(chain, trust=public_identity(OLD)).failures == []
     chain["links"][1] = foreign | {"parent_node_id": str(first.id)}

@@ -129,7 +129,7 @@ def test_cp_007_each_side_verifies_the_others_chain_from_the_document_alone():
     report = verify_proof(chain, trust=PUBLIC)
     assert (report.ok, report.profile) == (True, "chain")
     assert report.episode_root_hash == proofs[-1]["seal"]["episode_root_hash"]
-    assert report.vouched == [f"the trusted key {PUBLIC} signed this root"]
+    assert report.vouched == [f"the trusted key {PUBLIC} signed this root at 2026-01-01 00:01:00Z"]
     assert "only a claim" not in str(report.not_checked)
 
     old = WitnessRecord(

@@ -23,6 +23,7 @@ def hkdf(secret, salt, info):
 
 
 def test_kh_001_the_workspace_key():
+    assert OF_WORKSPACE.hex() == "9c89f70dbe51caa4f5f89baf476cb4dfdaf10927577c6ac9154ebe952a33fc88"
     assert hkdf(ZEROS, b"ws-test-001", b"astp.workspace.v2") == OF_WORKSPACE
     assert reference.derive_workspace_key(ZEROS, WORKSPACE) == OF_WORKSPACE
 
