@@ -28,8 +28,9 @@ async def test_a_blocking_gate_holds_the_episode_until_a_person_decides(service,
         gate = await episode.raise_gate({"pay": "\x1b[2J9,000"}, key="ask")
         assert await episode.raise_gate({"pay": "\x1b[2J9,000"}, key="ask") == gate
         assert (await episode.info()).status == "PENDING_HITL"
-        with pytest.raises(GateOpen, match="G-18"):
+        with pytest.raises(GateOpen) as refused:
             await episode.crystallize()
+        assert refused.value.rule == "G-18"
         with pytest.raises(Forbidden):
             await episode.decide_gate(gate, "approved")
         with pytest.raises(NotDecided):
@@ -141,7 +142,7 @@ async def test_erasing_an_episode_does_not_wait_for_its_gate(service):
         episode = await log.open_episode(agent="buyer")
         await episode.append("secret plan")
         gate = await episode.raise_gate("secret question")
-        await episode.erase(**WHY)
+        await episode.erase("all", **WHY)
         await episode.wait_sealed()
         assert (await episode.gate(gate)).status == "TIMED_OUT"
         await eventually(lambda: no_secret(service))

@@ -28,8 +28,9 @@ from tests.support.world import eventually, intent
 OLD, NEW, ALICE, BOB = (sha256(b"%d" % n).digest() for n in range(4))
 
 
-async def short_episode(log, **opening):
-    episode = await log.open_episode(agent="planner", **opening)
+async def short_episode(log, after=None):
+    opening = log.episode(after.id).open_successor if after else log.open_episode
+    episode = await opening(agent="planner")
     await episode.append("One step.")
     await sealed(episode)
     return episode
@@ -50,7 +51,7 @@ async def test_seals_are_signed_and_outlive_a_rotation(world, processes, tmp_pat
                 pass
     assert (await processes.run("key", "rotate", env=world.env | new)).code == 0
     async with world.serving(**new), world.client() as log:
-        second = await short_episode(log, predecessor=first.id)
+        second = await short_episode(log, after=first)
         proofs = [await assert_provable(log.episode(e.id)) for e in (first, second)]
         others = [await second.proof("attested"), await second.chain_proof()]
         bundle = (await processes.run("export", second.id, env=world.env)).out.encode()
@@ -78,8 +79,9 @@ async def test_kh_004_key_versions_only_rise(world):
     added = [await trust.add_key(database, n, public_identity(NEW)) for n in (2, 3, 4)]
     assert added == [False, False, True]
     for attempt in (signing.adopt, signing.rotate):
-        with pytest.raises(BadSetup, match="G-15"):
+        with pytest.raises(BadSetup, match="rotated out") as refused:
             await attempt(database, OLD)
+        assert refused.value.rule == "G-15"
 
     await world.write(intent(await world.new_episode(b"a"), "finish"))
     for world.signer, taken in ((None, 0), (Signer(OLD, 3), 0), (Signer(NEW, 4), 1)):
@@ -210,8 +212,8 @@ async def test_tl_004_tl_005_anchors_are_owed_from_the_commit_and_an_outage_dela
 async def test_cp_007_the_reference_accepts_a_chain_of_real_episodes(world, processes):
     async with world.serving(INTENTLOG_ROOT_KEY=OLD.hex()), world.client() as log:
         first = await short_episode(log)
-        second = await short_episode(log, predecessor=first)
-        third, stranger = await short_episode(log, predecessor=second), await short_episode(log)
+        second = await short_episode(log, after=first)
+        third, stranger = await short_episode(log, after=second), await short_episode(log)
         chain = (await processes.run("proof", third.id, "--chain", env=world.env)).json()
         [foreign] = (await stranger.chain_proof())["links"]
     assert [link["node_id"] for link in chain["links"]] == [
