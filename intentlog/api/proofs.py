@@ -113,7 +113,7 @@ async def _evidence(database: Database, info: EpisodeInfo) -> dict[str, object]:
         else []
     )
     return {
-        "agent": info.agent,
+        "agent": info.agent if signed or found else None,  # No root binds it.
         "predecessor_id": info.predecessor_id,
         "signature": payload_of(signed, Signature).record if signed else None,
         "witnesses": [payload_of(node, Witness).record for node in found],

@@ -71,7 +71,7 @@ class EpisodeInfo(msgspec.Struct, frozen=True):
         if self.status in ENDED:
             return "It ended with no persistent segment, so it will never be sealed."
         if self.status in (Status.CREATED, Status.ACTIVE):
-            return "Finish it first."
+            return "Call `finish` first."
         return "It is finished, and will be sealed soon, if a sealer is running."
 
 

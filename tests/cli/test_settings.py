@@ -19,6 +19,7 @@ GOOD = {
     "INTENTLOG_S3_URL": "s3://bucket/prefix",
     "INTENTLOG_QDRANT_URL": "https://127.0.0.1:1",
     "INTENTLOG_QDRANT_API_KEY": "hunter2",
+    "INTENTLOG_ROOT_KEY": "0123456789abcdef" * 4,
     "AWS_ENDPOINT_URL": "https://127.0.0.1:1",
     "AWS_ACCESS_KEY_ID": "me",
     "AWS_SECRET_ACCESS_KEY": "hunter2",

@@ -218,7 +218,10 @@ async def test_a_person_decides_gates_and_sees_who_vouches_for_the_seal(world, p
     await page.clock.install()
     await trust.require_witnesses(world.stores.database, "test", 1)
     with LocalAuthority(tmp_path / "tsa") as authority:
-        settings = {"INTENTLOG_ROOT_KEY": "5e" * 32, "INTENTLOG_TSA_URL": authority.url}
+        settings = {
+            "INTENTLOG_ROOT_KEY": bytes(range(32)).hex(),
+            "INTENTLOG_TSA_URL": authority.url,
+        }
         async with world.serving(**settings), world.client() as log:
             episode = await log.open_episode(agent=MARKUP)
             await episode.append("A plan.")

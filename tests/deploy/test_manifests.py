@@ -24,7 +24,7 @@ SECRETS = {
     "INTENTLOG_REDIS_URL": "redis://redis",
     "INTENTLOG_QDRANT_API_KEY": "key",
 }
-ROOT_KEY, TSA_URL = "5e" * 32, "https://tsa.example/"
+ROOT_KEY, TSA_URL = bytes(range(32)).hex(), "https://tsa.example/"
 
 
 def parsed(arguments):

@@ -14,7 +14,7 @@ from intentlog.protocol.verify import verify_proof
 from intentlog.stores.postgres import tokens
 from tests.support.world import World, intent
 
-OLD_KEY, NEW_KEY = b"1" * 32, b"2" * 32
+OLD_KEY, NEW_KEY = bytes(range(32)), bytes(range(32, 64))
 
 
 def erase(episode_id, node_id=None):

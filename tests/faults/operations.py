@@ -26,6 +26,8 @@ WHY = {"authority": "GDPR-Art17", "request_id": "r-1"}
 class Operation:
     """`arrange` on an empty deployment, `act` under the tracer, and `verify` once it has healed."""
 
+    least_calls = 7  # A shorter trace means that the tracer missed a step.
+
     def __init__(self, world):
         self.world = world
 

@@ -53,7 +53,7 @@ async def play(world, kind, in_operation, in_recovery):
 @pytest.mark.parametrize("kind", OPERATIONS + TRUST_OPERATIONS, ids=lambda kind: kind.__name__)
 async def test_a_fault_at_each_call(world, kind, record_property):
     await play(world, kind, clean := Tracer(), Tracer())
-    assert len(clean.calls) >= 7
+    assert len(clean.calls) >= kind.least_calls
     cases = [(at, fault) for fault in FAULTS for at in clean.points(fault)]
     for case in cases:
         await play(world, kind, Tracer(*case), Tracer())

@@ -93,6 +93,8 @@ class GatesAndWitness(Witnessed):
 
 
 class Expire(Operation):
+    least_calls = 6  # One query, and a write that skips the queue.
+
     async def arrange(self):
         episode = await self.world.new_episode()
         await self.world.write((intent(episode, "gate", expires_in=0.001), b'"well?"'))
@@ -107,6 +109,8 @@ class Expire(Operation):
 
 class Anchor(Operation):
     """An authority keeps nothing for us, so only the stores are broken. It is a stand-in here."""
+
+    least_calls = 6
 
     async def arrange(self):
         await trust.set_anchoring(self.world.stores.database, True)

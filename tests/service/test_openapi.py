@@ -50,6 +50,9 @@ def closed(schema):
 
 async def test_real_replies_match_and_every_list_pages(service):
     ids, _ = await asyncio.gather(furnish(service), furnish(service))
+    async with service.client() as log:
+        asking = await log.open_episode(agent="a")
+        await asyncio.gather(asking.raise_gate("one?"), asking.raise_gate("two?"))
     async with http_to(service.env) as http:
         whole = (await http.get("/openapi.json", headers={"authorization": ""})).json()
         assert whole["openapi"].startswith("3.1.")

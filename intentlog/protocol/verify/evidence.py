@@ -116,6 +116,8 @@ def _check_signature(
             report.failures.append("the seal is not signed, so no trusted key signed this root")
         else:
             report.not_checked.append("the signer, since the seal is not signed")
+        if proof.agent or proof.predecessor_id:
+            report.not_checked.append("the agent and predecessor, which only a signature binds")
         return
     if proof.agent is None or seal.leaf_count is None or seal.closed_at is None:
         raise ValueError("a signed proof needs its agent, leaf_count and closed_at")
