@@ -287,12 +287,12 @@ async def test_a_person_decides_gates_and_sees_who_vouches_for_the_seal(world, p
             )
             await page.get_by_role("link", name="other nodes").click()
             await expect(seal).to_contain_text("waits for witnesses")
-            await episode.witness("a1" * 32, name="auditor")
+            await episode.witness(bytes(range(32, 64)).hex(), name="auditor")
             await eventually(
                 lambda: world.sql("SELECT 1 FROM intentlog.nodes WHERE type = 'anchor'")
             )
             await page.reload()
-            key = public_identity(b"\x5e" * 32)
+            key = public_identity(bytes(range(32)))
             await expect(seal).to_contain_text(re.compile(f"{key}.*auditor.*stamped"))
             await expect(cards.last).to_contain_text("time-stamped the seal")
             assert len(await cards.last.text_content()) < 800  # The receipt is left out.
