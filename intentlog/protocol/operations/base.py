@@ -7,7 +7,13 @@ from uuid import UUID
 
 import msgspec
 
-from intentlog.protocol.errors import EpisodeErased, EpisodeFinished, UnknownEpisode, UnknownNode
+from intentlog.protocol.errors import (
+    EpisodeErased,
+    EpisodeFinished,
+    GateOpen,
+    UnknownEpisode,
+    UnknownNode,
+)
 from intentlog.protocol.lifecycle import FIXED
 from intentlog.protocol.named import Named
 from intentlog.protocol.rows import EpisodeRow, NodeKey, NodeRow, Row, SegmentRow
@@ -92,6 +98,15 @@ def finished(episode: EpisodeRow) -> EpisodeFinished:
     )
 
 
+def check_unblocked(episode: EpisodeRow) -> None:
+    if episode.blocking_gates:
+        raise GateOpen(
+            f"Episode {episode.id} has a blocking gate that nobody has decided. Nothing was "
+            "written. `intentlog gates` lists it.",
+            rule="G-18",
+        )
+
+
 def no_such(what: str, node_id: UUID, episode_id: UUID, rule: str) -> UnknownNode:
     return UnknownNode(
         f"Episode {episode_id} has no {what} {node_id}. Nothing was written. Check the id.",
@@ -119,6 +134,7 @@ class Operation(
     scope: ClassVar[str | None] = "write"  # The token scope needed. None: only the service may.
     opens_episode: ClassVar[bool] = False
     takes_content: ClassVar[bool] = False
+    by_person: ClassVar[bool] = False  # Whether the audit chain names its agent as a human.
 
     def names(self, episode_id: UUID) -> Iterable[NodeKey]:
         """Return the nodes that the rule will ask about. An episode is named by its id, twice."""
