@@ -27,7 +27,7 @@ from intentlog.recovery.sweep import sweep
 from intentlog.service import running
 from intentlog.stores.bundle import Stores
 from intentlog.stores.embedders import load_embedder
-from intentlog.stores.postgres import batches
+from intentlog.stores.postgres import batches, trust
 from intentlog.transcripts.conversation import Conversation, Message
 from intentlog.transcripts.reader import read
 from intentlog.transcripts.recording import open_for, submit_message
@@ -90,7 +90,7 @@ async def run_demo(file: Path | None, query: str | None) -> None:
                 for hit in await client.search(query, limit=2):
                     print_hit(hit, _PAD)
 
-                await _seal_and_verify(episode)
+                await _seal_and_verify(episode, (await trust.keys(stores.database))[-1].public_key)
     say("\nDone, and the stack is gone. `intentlog dev` starts one that lasts.", "bold")
 
 
@@ -196,13 +196,13 @@ async def _show_once(stores: Stores, episode: Episode, written: int) -> None:
     )
 
 
-async def _seal_and_verify(episode: Episode) -> None:
+async def _seal_and_verify(episode: Episode, public_key: str) -> None:
     _heading("6. Seal the episode, and verify its proof")
     await episode.finish()
     seal = await episode.wait_sealed()
     _line("spine root", seal.spine_root)
     proof = await episode.proof()
-    report = verify_proof(proof)
+    report = verify_proof(proof, trust=public_key)
     print_verification(report, _PAD)
     _expect(report.ok, "a genuine proof was rejected")
 

@@ -109,7 +109,7 @@ def _lines(found: "ServiceStatus") -> Iterator[tuple[str, str]]:
     )
     yield "", ""
     for name, value in _figures(found):
-        yield f"{name:<17} {value}", "red" if found.stores.get(name) else ""
+        yield f"{name:<18} {value}", "red" if found.stores.get(name) else ""
     for trouble in found.troubles:
         yield "", ""
         yield trouble.summary, "bold red"

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from intentlog.cli.output import print_json, say
+from intentlog.cli.output import complain, print_json, say
 from intentlog.cli.running import AsJson, with_client
 from intentlog.client import Client
 from intentlog.environment import read_secret
-from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.errors import CorruptData, InvalidRequest, NotSealed, Refused
 from intentlog.protocol.trust.keys import parse_material
 from intentlog.protocol.trust.witness import Role, WitnessRecord
 
@@ -31,19 +31,31 @@ def witness(
         raise InvalidRequest("Give an episode, or else --proposed.")
     secret = parse_material(read_secret("--key", str(key)), "--key").hex()
 
-    async def work(client: Client) -> list[WitnessRecord]:
+    records: list[WitnessRecord] = []
+    refused: list[str] = []
+
+    async def work(client: Client) -> None:
         waiting = client.episodes(proposed=True)
-        records = []
         for one in [episode_id] if episode_id else [str(e.episode_id) async for e in waiting]:
             episode = client.episode(one)
-            record = await episode.witness(secret, name=name, role=role, role_detail=role_detail)
-            records.append(record)
+            try:
+                made = await episode.witness(secret, name=name, role=role, role_detail=role_detail)
+            except (CorruptData, Refused, NotSealed) as error:
+                if not proposed:
+                    raise
+                complain(f"{one}: {error}")  # One episode must not keep the rest from their seals.
+                refused.append(one)
+                continue
+            records.append(made)
             if not json:
-                say(f"Witnessed {record.node_id}, with the root {record.root}.")
-        return records
+                say(f"Witnessed {made.node_id}, with the root {made.root}.")
 
-    records = with_client(work)
-    if json:
-        print_json(records)
-    elif not records:
+    try:
+        with_client(work)
+    finally:
+        if json and (records or proposed):  # What was signed before a failure is worth keeping.
+            print_json(records)
+    if refused:
+        raise typer.Exit(1)
+    if not (records or json):
         say("No seal waits for witnesses.")

@@ -32,6 +32,7 @@ async def test_the_demo_runs_from_the_wheel(wheel, processes, tmp_path):
         "1 intent, replayed from the pack in S3",
         "8 messages written, 8 segments stored",
         "get their money back",  # Found by meaning: it shares no word with the query.
+        "signed this root",
         "   VERIFIED",
         "NOT VERIFIED",
     ):

@@ -1,6 +1,7 @@
 """Signed seals, witnesses, anchors and chains on real stores, and an operator who forges."""
 
 import json
+from functools import partial
 from hashlib import sha256
 
 import pytest
@@ -157,6 +158,23 @@ async def test_g_11_a_seal_waits_for_enough_distinct_witnesses(service, processe
         await service.tamper("UPDATE segments SET content_hash = sha256('')")
         with pytest.raises(CorruptData, match="was not witnessed"):
             await episode.witness(NEW.hex(), name="carol")
+
+
+async def test_an_episode_that_a_witness_refuses_holds_up_no_other(service, processes, tmp_path):
+    await trust.require_witnesses(service.stores.database, "test", 1)
+    (key := tmp_path / "bob.key").write_text(BOB.hex())
+    async with service.client() as log:
+        episodes = [await log.open_episode(agent=agent) for agent in ("a", "bob", "c")]
+        for episode in episodes:
+            await episode.append("One step.")
+            await episode.finish()
+            await eventually(partial(proposed_root, episode))
+        command = ("witness", "--proposed", "--key", key, "--name", "bob", "--json")
+        done = await processes.run(*command, env=service.env)
+    assert done.code == 1 and f"{episodes[1].id}: " in done.err and "own author" in done.err
+    assert {record["node_id"] for record in json.loads(done.out)} == {
+        str(episode.id) for episode in episodes[::2]
+    }
 
 
 async def proposed_root(episode):
