@@ -18,6 +18,7 @@ from intentlog.protocol.limits import CHAIN_LINKS_MAX
 from intentlog.protocol.trust.signature import Signer
 from intentlog.protocol.verify import verify_proof
 from intentlog.protocol.verify.chain import build_chain
+from tests.support.authority import LocalAuthority
 from tests.trust.made import NOW, PUBLIC, digest, episode_proof
 
 OTHER = digest("other").hex()
@@ -214,6 +215,17 @@ def test_a_trusted_key_must_have_signed_every_link():
         assert any(failure.startswith("link 0") and cause in failure for failure in found)
     assert "only a claim" in str(verify_proof(unsigned).not_checked)
     assert "the predecessor's root" in str(verify_proof(stripped).not_checked)
+
+
+def test_a_link_stripped_of_its_proof_has_no_witness_and_no_anchor(tmp_path):
+    chain = ours(*succession(2))
+    for one in chain["links"]:
+        del one["intentlog_proof"]
+    with LocalAuthority(tmp_path) as authority:
+        certificate = authority.certificate.read_bytes()
+    assert verify_proof(chain).ok
+    for asked in ({"witnesses": PUBLIC}, {"authority": certificate}):
+        assert [text[:6] for text in verify_proof(chain, **asked).failures] == ["link 0", "link 1"]
 
 
 def test_a_chain_is_bounded_and_holds_no_chain():

@@ -29,7 +29,7 @@ def verify_with(document: object, trust: Trust) -> Verification:
     try:
         if chain.is_chain(document):
             link = partial(verify_with, trust=trust)
-            chain.check(document, report, link, must_be_signed=bool(trust.signers))
+            chain.check(document, report, link, trust)
         elif isinstance(document, dict) and document.get("format") == INCLUSION_FORMAT:
             inclusion.check(one := msgspec.convert(document, Inclusion), report)
             evidence.check(one, str(one.episode_id), one.seal, trust, report)

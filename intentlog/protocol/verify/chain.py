@@ -16,6 +16,7 @@ import msgspec
 from intentlog.protocol.limits import CHAIN_LINKS_MAX
 from intentlog.protocol.proof import INCLUSION_FORMAT, PROTOCOL_VERSION
 from intentlog.protocol.verify.document import Inclusion
+from intentlog.protocol.verify.evidence import Trust
 from intentlog.protocol.verify.links import Chain, Link
 from intentlog.protocol.views import Verification
 
@@ -52,7 +53,7 @@ def check(
     document: object,
     report: Verification,
     verify_link: Callable[[object], Verification],
-    must_be_signed: bool = False,
+    trust: Trust,
 ) -> None:
     chain = msgspec.convert(document, Chain)
     links, report.profile = chain.links, "chain"
@@ -61,7 +62,7 @@ def check(
     for number, (link, proof) in enumerate(zip(links, ours, strict=True)):
         if proof:
             found[number] = verify_link(link.intentlog_proof)
-        _check_link(link, proof, found[number], must_be_signed)
+        _check_link(link, proof, found[number], trust)
         if number:
             _check_step(links[number - 1], ours[number - 1], link, proof, found[number])
         report.failures += [f"link {number}: {failure}" for failure in found[number].failures]
@@ -88,9 +89,7 @@ def check(
     ]
 
 
-def _check_link(
-    link: Link, proof: Inclusion | None, found: Verification, must_be_signed: bool
-) -> None:
+def _check_link(link: Link, proof: Inclusion | None, found: Verification, trust: Trust) -> None:
     if path := link.inclusion_proof:
         if path.spine_root != link.spine_root:
             found.failures.append("its inclusion proof is for another spine_root than its own")
@@ -108,8 +107,10 @@ def _check_link(
         ]
     else:
         found.not_checked.append("node_id and sequence_index, which only a seal ties to the root")
-    if must_be_signed and not (proof and proof.signature):
+    if trust.signers and not (proof and proof.signature):
         found.failures.append("it has no signed seal, so nobody vouches for its place in the chain")
+    elif proof is None and trust.is_asked():
+        found.failures.append("it has no seal, and so no witness or anchor to check")
     if link.anchor_receipt:
         found.not_checked.append("that anchor_receipt is its log's; only its time was compared")
     if link.witness_records:
