@@ -106,7 +106,8 @@ class Members:
         elif row.type == nodes.Anchor.node_type and row.subject_id != self._id:
             record = nodes.payload_of(row, nodes.Anchor).record
             then = self._crystallized.pop(row.subject_id or self._id, None)
-            if (record.root, record.crystallization_sequence) != then:
+            said = (record.root, record.crystallization_sequence)
+            if (record.of, said) != ("crystallization", then):
                 raise Mismatch(f"{name} is not of the spine as it was crystallized")
             evidence.check_anchor(self._id, record, self._trust, self._report)
 
@@ -116,6 +117,7 @@ class Members:
     def conclude(self, seal: SealRecord) -> None:
         report, hashes = self._report, context.entry_hashes(self._entries)
         self._erasures.conclude(report)
+        self._gates.conclude(report)
         computed = [digest.hex() for digest in hashes]
         if computed != self._entry_hashes or sorted(computed) != sorted(self._bound):
             report.failures.append("a context entry does not have the hash that was fixed for it")
