@@ -26,7 +26,7 @@ from intentlog.protocol.errors import (
 from intentlog.protocol.generic.audit import AuditRecord
 from intentlog.protocol.generic.canonical_json import canonical_json
 from intentlog.protocol.named import Named
-from intentlog.protocol.operations.base import Chance, Change, Situation, Span
+from intentlog.protocol.operations.base import Chance, Change, InForce, Situation, Span
 from intentlog.protocol.queue import Reply
 from intentlog.protocol.rows import (
     NO_EPISODE,
@@ -72,6 +72,7 @@ class Known(NamedTuple):
     outcomes: Mapping[IntentKey, OutcomeRow]
     turns: Mapping[WriterKey, Turn]
     named_rows: Sequence[Row] = ()  # All about the nodes that the intents name.
+    in_force: Mapping[int, InForce] = {}
 
 
 @dataclass
@@ -130,6 +131,7 @@ class _Judge:
         self.outcomes = dict(known.outcomes)
         self.turns = known.turns
         self.named = Named(known.named_rows)
+        self.in_force = known.in_force
         self.chance = chance
         self.failures = failures
         self.verdict = Verdict()
@@ -234,6 +236,7 @@ class _Judge:
             frame=frame,
             now=max(self.now, found.updated_at) if found else self.now,  # Clocks can step back.
             chance=self.chance,
+            in_force=self.in_force,
         )
         try:
             change = intent.op.decide(at)

@@ -31,6 +31,13 @@ class Chance(NamedTuple):
     new_bytes: Callable[[int], bytes]  # Fit for secrets.
 
 
+class InForce(NamedTuple):
+    """What a workspace's seals must meet when they commit."""
+
+    key_version: int | None = None
+    min_witnesses: int = 0
+
+
 class Situation(msgspec.Struct, frozen=True):
     """All that a rule may know. Time and randomness come in through here."""
 
@@ -49,6 +56,7 @@ class Situation(msgspec.Struct, frozen=True):
     frame: Span
     now: datetime
     chance: Chance
+    in_force: Mapping[int, InForce]  # By workspace, for those that the batch seals in.
 
     def episode(self, episode_id: UUID | None = None) -> EpisodeRow:
         """Return the intent's episode, or another. A stranger's looks as if it did not exist."""

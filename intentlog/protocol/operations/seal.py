@@ -18,7 +18,7 @@ from intentlog.protocol.nodes import (
     payload_of,
 )
 from intentlog.protocol.operations.adding import add_nodes, new_node
-from intentlog.protocol.operations.base import Change, Operation, Situation
+from intentlog.protocol.operations.base import Change, InForce, Operation, Situation
 from intentlog.protocol.rows import BindingRow, EpisodeRow, NodeKey, NodeRow, Row, SealRow
 from intentlog.protocol.trust.signature import SealSignature
 from intentlog.protocol.trust.witness import distinct_count
@@ -106,7 +106,12 @@ class SealEpisode(Operation, frozen=True, tag="seal"):
         episode, seal = _sealable(at, self.components)
         found = (at.node(node_id) for node_id in self.witness_ids)
         records = [payload_of(node, Witness).record for node in found if isinstance(node, NodeRow)]
-        if distinct_count(records, episode.agent) < self.min_witnesses:
+        # The key or the policy may have changed since the sealer's round began.
+        in_force = at.in_force.get(episode.workspace_id, InForce())
+        if (self.signature.key_version if self.signature else None) != in_force.key_version:
+            raise Refused(f"Episode {episode.id} is not signed with the newest key.", rule="G-15")
+        needed = max(self.min_witnesses, in_force.min_witnesses)
+        if distinct_count(records, episode.agent) < needed:
             raise Refused(f"Episode {episode.id} has too few witnesses.", rule="G-11")
         head = replace(
             episode,
@@ -121,8 +126,8 @@ class SealEpisode(Operation, frozen=True, tag="seal"):
             "spine_root": seal.spine_root.hex(),
             "status": head.status,
         }
-        if self.min_witnesses:
-            delta["min_witnesses"] = self.min_witnesses
+        if needed:
+            delta["min_witnesses"] = needed
         rows: tuple[Row, ...] = (seal,)
         if self.signature:
             signed = add_nodes(head, new_node(at, head, Signature(self.signature), episode.id))

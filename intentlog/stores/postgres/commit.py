@@ -8,6 +8,7 @@ from uuid import UUID
 from msgspec.structs import astuple
 
 from intentlog.protocol.decide import Item, Known, Submission, Verdict
+from intentlog.protocol.operations import SealEpisode
 from intentlog.protocol.rows import (
     EpisodeRow,
     ErasureRow,
@@ -17,7 +18,7 @@ from intentlog.protocol.rows import (
     Turn,
     WriterKey,
 )
-from intentlog.stores.postgres import erasing, nodes, tables
+from intentlog.stores.postgres import erasing, nodes, tables, trust
 from intentlog.stores.postgres.database import Connection, Database
 from intentlog.stores.postgres.tables import id_array, opaque
 
@@ -89,12 +90,14 @@ async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
     if absent and await tx.fetch("SELECT FROM intentlog.episodes WHERE id = ANY($1)", absent):
         # It was opened while we read, so we may have seen its open's outcome without its row.
         return await _lock_and_read(tx, items)
+    sealing = {s.key.workspace_id for s in submissions if isinstance(s.intent.op, SealEpisode)}
     return Known(
         now=now,
         episodes={row["id"]: tables.episode_row(row) for row in episodes},
         outcomes=outcomes,
         turns=turns,
         named_rows=await nodes.all_about(tx, node_keys) if node_keys else (),
+        in_force=await trust.in_force(tx, list(sealing)) if sealing else {},
     )
 
 

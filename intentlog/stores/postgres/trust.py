@@ -6,9 +6,10 @@ from typing import NamedTuple
 from uuid import UUID
 
 from intentlog.protocol.errors import NotFound
+from intentlog.protocol.operations.base import InForce
 from intentlog.protocol.roots import SPINE_ALGORITHM_VERSION
 from intentlog.protocol.trust.anchor import AnchorRecord
-from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.database import Connection, Database
 
 # True of an episode `e` whose root is proposed, and has too few records to be worth counting.
 AWAITS_WITNESSES = """(
@@ -81,6 +82,17 @@ async def terms(database: Database, episode_ids: Sequence[UUID]) -> dict[UUID, T
         episode_ids,
     )
     return {row[0]: Terms(*row[1:]) for row in rows}
+
+
+async def in_force(tx: Connection, workspace_ids: Sequence[int]) -> dict[int, InForce]:
+    rows = await tx.fetch(
+        """
+        SELECT id, (SELECT max(version) FROM intentlog.signing_keys), min_witnesses
+        FROM intentlog.workspaces WHERE id = ANY($1)
+        """,
+        workspace_ids,
+    )
+    return {row[0]: InForce(*row[1:]) for row in rows}
 
 
 async def set_anchoring(database: Database, on: bool) -> bool:
