@@ -74,10 +74,10 @@ class Sealer:
             if with_entries:
                 frozen = await sealing.frozen(database, list(going))
             terms = await trust.terms(database, list(going))
-            await self._take(partial(self._seal, terms), frozen, going)
-        new = [e.id for e in frozen if e.id in going and not e.episode_root_hash]
-        if proposed := [episode_id for episode_id in new if terms[episode_id].min_witnesses]:
-            await sealing.release(database, proposed)
+            unwitnessed: set[UUID] = set()
+            await self._take(partial(self._seal, terms, unwitnessed), frozen, going)
+        if waiting := unwitnessed & going:
+            await sealing.release(database, list(waiting))
         return len(claimed)
 
     async def _expire_gates(self, episode_ids: list[UUID], going: set[UUID]) -> None:
@@ -136,17 +136,21 @@ class Sealer:
             )
         return writes
 
-    async def _seal(self, all_terms: Mapping[UUID, Terms], episode: EpisodeRow) -> list[Submission]:
+    async def _seal(
+        self, all_terms: Mapping[UUID, Terms], unwitnessed: set[UUID], episode: EpisodeRow
+    ) -> list[Submission]:
         if episode.bound_count != episode.context_count:
             return []
         database, terms = self._stores.database, all_terms[episode.id]
+        members = await checked_members(database, episode)
         witnesses: list[NodeRow] = []
         if terms.min_witnesses and episode.episode_root_hash:
             witnesses = await nodes.of_type(database, episode.id, Witness.node_type)
             records = (payload_of(node, Witness).record for node in witnesses)
-            if distinct_count(records, episode.agent) < terms.min_witnesses:
+            if (distinct := distinct_count(records, episode.agent)) < terms.min_witnesses:
+                await sealing.note_surplus(database, episode.id, len(witnesses) - distinct)
+                unwitnessed.add(episode.id)
                 return []
-        members = await checked_members(database, episode)
         if not (episode.leaf_count and episode.closed_at):
             return [_own(episode, LeaveUnsealed())]
         try:
@@ -157,6 +161,7 @@ class Sealer:
         if episode.episode_root_hash not in (None, root):
             raise changed(episode.id, "they no longer give the root that was proposed")
         if terms.min_witnesses and not witnesses:
+            unwitnessed.add(episode.id)
             return [_own(episode, ProposeSeal(parts))]
         if self._signer:
             version, count = roots.SPINE_ALGORITHM_VERSION, episode.leaf_count

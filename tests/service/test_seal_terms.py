@@ -5,6 +5,7 @@ import pytest
 from intentlog.coordinator import sealer, signing
 from intentlog.protocol.trust.keys import public_identity
 from intentlog.protocol.verify import verify_proof
+from intentlog.recovery.status import read_status
 from intentlog.stores.postgres import trust
 from tests.service.test_trust import ALICE, BOB, NEW, OLD
 from tests.support.world import intent
@@ -66,4 +67,20 @@ async def test_g_11_a_policy_that_is_raised_in_mid_round_holds_the_seal(world, m
         await world.converge()
         await countersign(world, episode, name, secret)
     await world.converge()
+    assert await status(world) == "SEALED"
+
+
+async def test_records_that_count_once_leave_a_seal_waiting_for_witnesses(world):
+    await trust.require_witnesses(world.stores.database, "test", 2)
+    episode = await finished(world)
+    await world.seal()
+    for name in ("alice", "alice again"):
+        await countersign(world, episode, name, ALICE)
+    await world.seal()
+    waiting = (await read_status(world.stores)).waiting
+    assert (waiting["episodes_to_seal"].count, waiting["awaiting_witnesses"].count) == (0, 1)
+    assert await world.seal() == 0
+
+    await countersign(world, episode, "bob", BOB)
+    assert await world.seal() == 1  # At once, and not a lease later.
     assert await status(world) == "SEALED"

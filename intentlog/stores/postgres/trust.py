@@ -13,7 +13,8 @@ from intentlog.stores.postgres.database import Connection, Database
 
 # True of an episode `e` whose root is proposed, and has too few records to be worth counting.
 AWAITS_WITNESSES = """(
-    e.status = 'CLOSING_PENDING_SEAL' AND e.episode_root_hash IS NOT NULL AND e.witness_count <
+    e.status = 'CLOSING_PENDING_SEAL' AND e.episode_root_hash IS NOT NULL
+    AND e.witness_count - e.surplus_witnesses <
     (SELECT min_witnesses FROM intentlog.workspaces WHERE id = e.workspace_id)
 )"""
 CURRENT_KEY = "(SELECT public_key FROM intentlog.signing_keys ORDER BY version DESC LIMIT 1)"

@@ -109,6 +109,7 @@ CREATE TABLE intentlog.episodes (
     erased_at             timestamptz,
     seal_lease_expires_at timestamptz,
     seal_alarm            text,
+    surplus_witnesses     integer NOT NULL DEFAULT 0,   -- Records that a sealer found not to count.
     CHECK (status = 'ARCHIVED' OR (status = 'SEALED') = (sealed_at IS NOT NULL))
 ) WITH (fillfactor = 70);  -- Room for each new head beside the old, with no index to update.
 CREATE INDEX episodes_by_age ON intentlog.episodes (workspace_id, created_at, id);
