@@ -246,15 +246,16 @@ class Episode(EpisodeReader):
         record = witness_record(self.id, proposal, secret, name, role, role_detail)
         key = f"witness {record.public_key} {record.role} {name}"
         try:
-            await self._write(op.AddWitness, record=record, key=key, timeout=timeout)
+            receipt = await self._write(op.AddWitness, record=record, key=key, timeout=timeout)
         except KeyConflict:  # It was witnessed before, at another time, or that was refused.
             who = attrgetter("witness_id", "public_key", "role")
             async for node in self.nodes("witness"):
                 first = msgspec.convert(node.payload["record"], WitnessRecord)
                 if who(first) == who(record):
                     return first
-            await self._write(op.AddWitness, record=record, timeout=timeout)
-        return record
+            receipt = await self._write(op.AddWitness, record=record, timeout=timeout)
+        # In an erased episode a repeat is not compared, and so gets the first record's receipt.
+        return msgspec.convert((await self.node(receipt)).payload["record"], WitnessRecord)
 
     async def crystallize(self, **options: Unpack[WriteOptions]) -> Receipt:
         """Fix the spine root as it stands. The episode stays open."""

@@ -22,7 +22,7 @@ from intentlog.recovery.status import read_status
 from intentlog.stores.postgres import trust
 from tests.support.api import http_to
 from tests.support.authority import LocalAuthority
-from tests.support.records import assert_provable, full_episode, sealed
+from tests.support.records import WHY, assert_provable, full_episode, sealed
 from tests.support.world import eventually, intent
 
 OLD, NEW, ALICE, BOB = (sha256(b"%d" % n).digest() for n in range(4))
@@ -157,6 +157,14 @@ async def test_g_11_a_seal_waits_for_enough_distinct_witnesses(service, processe
         await service.tamper("UPDATE segments SET content_hash = sha256('')")
         with pytest.raises(CorruptData, match="was not witnessed"):
             await episode.witness(NEW.hex(), name="carol")
+
+
+async def test_witnessing_an_erased_episode_again_returns_the_stored_record(service):
+    async with service.client() as log:
+        episode = await short_episode(log)
+        record = await episode.witness(ALICE.hex(), name="alice")
+        await episode.erase("all", **WHY)
+        assert await episode.witness(ALICE.hex(), name="alice") == record
 
 
 async def proposed_root(episode):
