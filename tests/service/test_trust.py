@@ -23,7 +23,7 @@ from intentlog.recovery.status import read_status
 from intentlog.stores.postgres import trust
 from tests.support.api import http_to
 from tests.support.authority import LocalAuthority
-from tests.support.records import assert_provable, full_episode, sealed
+from tests.support.records import WHY, assert_provable, full_episode, sealed
 from tests.support.world import eventually, intent
 
 OLD, NEW, ALICE, BOB = (sha256(b"%d" % n).digest() for n in range(4))
@@ -175,6 +175,14 @@ async def test_an_episode_that_a_witness_refuses_holds_up_no_other(service, proc
     assert {record["node_id"] for record in json.loads(done.out)} == {
         str(episode.id) for episode in episodes[::2]
     }
+
+
+async def test_witnessing_an_erased_episode_again_returns_the_stored_record(service):
+    async with service.client() as log:
+        episode = await short_episode(log)
+        record = await episode.witness(ALICE.hex(), name="alice")
+        await episode.erase("all", **WHY)
+        assert await episode.witness(ALICE.hex(), name="alice") == record
 
 
 async def proposed_root(episode):
