@@ -153,4 +153,4 @@ def _check_witnesses(
             report.failures.append(f"the key {key} is not among this root's valid witnesses")
     if others := [record for record in valid if record.public_key.lower() not in trust.witnesses]:
         count = distinct_count(others, proof.agent)
-        report.not_checked.append(f"whose keys the valid witnesses' are ({count:,} distinct)")
+        report.not_checked.append(f"who holds the keys of the valid witnesses ({count:,} distinct)")
