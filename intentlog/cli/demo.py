@@ -162,6 +162,7 @@ async def _crash_and_recover(
         lines = (await sweep(stores)).lines
         return next((f"{x.subject}: {x.detail}" for x in lines if x.action == "committed"), None)
 
+    await _drain(stores)  # Or a resent write would meet the lock first, and hold up this one.
     # Holding the episode's row lock stops the worker just where it is to die.
     async with stores.database.transaction(timeout_seconds=60) as tx:
         await tx.execute("SELECT FROM intentlog.episodes WHERE id = $1 FOR UPDATE", episode.id)
@@ -182,10 +183,7 @@ async def _crash_and_recover(
 
 
 async def _show_once(stores: Stores, episode: Episode, written: int) -> None:
-    async def drained() -> bool:
-        return (await stores.queue.backlog()).count == 0
-
-    await _until(drained)
+    await _drain(stores)
     _line("new worker", "finds the write still queued, and answers it as a repeat")
     stored = len([segment async for segment in episode.segments()])
     _expect(stored == written, f"{written} messages were written, but {stored} are stored")
@@ -215,6 +213,13 @@ async def _seal_and_verify(episode: Episode, public_key: str) -> None:
         _line("failed", f"{failure.split()[0]} no longer matches the seal", "red")
     _expect(not report.ok, "an altered proof was accepted")
     _line("NOT VERIFIED", "as it should be", "green")
+
+
+async def _drain(stores: Stores) -> None:
+    async def drained() -> bool:
+        return (await stores.queue.backlog()).count == 0
+
+    await _until(drained)
 
 
 async def _until(look: Callable[[], Awaitable[T | None]]) -> T:
