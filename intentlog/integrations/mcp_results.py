@@ -14,7 +14,9 @@ class Episode(_Result):
     episode_id: UUID
     title: str
     agent: str
-    status: str = Field(description="CREATED and ACTIVE take writes. SEALED has its root.")
+    status: str = Field(
+        description="CREATED, ACTIVE and PENDING_HITL take writes. SEALED has its root."
+    )
     segment_count: int
     created_at: datetime
 

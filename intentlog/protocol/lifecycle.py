@@ -26,6 +26,7 @@ NEXT_STATUSES: dict[Status, frozenset[Status]] = {
 
 PENDING_HITL = "PENDING_HITL"  # Never stored: how an unfinished one with a blocking gate is shown.
 
+UNFINISHED = frozenset({Status.CREATED, Status.ACTIVE, PENDING_HITL})
 ENDED = frozenset({Status.CLOSED, Status.SEALED, Status.ARCHIVED})  # The sealer is done with it.
 FIXED = ENDED | {Status.CLOSING_PENDING_SEAL}  # It takes no more content (G-1).
 

@@ -8,7 +8,7 @@ import msgspec
 
 from intentlog.protocol.errors import Problem
 from intentlog.protocol.fields import Instant, Name
-from intentlog.protocol.lifecycle import ENDED, Status
+from intentlog.protocol.lifecycle import ENDED, UNFINISHED
 from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
 from intentlog.protocol.operations.append import Reference, SegmentType
 from intentlog.protocol.wire import Receipt
@@ -70,7 +70,7 @@ class EpisodeInfo(msgspec.Struct, frozen=True):
             return "Its seal waits for witnesses, who run `intentlog witness`."
         if self.status in ENDED:
             return "It ended with no persistent segment, so it will never be sealed."
-        if self.status in (Status.CREATED, Status.ACTIVE):
+        if self.status in UNFINISHED:
             return "Call `finish` first."
         return "It is finished, and will be sealed soon, if a sealer is running."
 

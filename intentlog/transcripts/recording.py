@@ -10,7 +10,7 @@ import msgspec
 
 from intentlog.client import Client, Episode, Pending
 from intentlog.protocol.errors import KeyConflict, NotComplete, NotSealed
-from intentlog.protocol.lifecycle import Status
+from intentlog.protocol.lifecycle import UNFINISHED, Status
 from intentlog.protocol.text import MESSAGE_MEDIA_TYPE
 from intentlog.protocol.wire import Receipt
 from intentlog.transcripts.conversation import Conversation, Message, Skip
@@ -115,7 +115,7 @@ class Recorder:
         count, status = info.segment_count, info.status
         if info.erased_at:
             return Skip(where, f"it was imported as episode {episode.id}, and then erased", False)
-        if status in (Status.CREATED, Status.ACTIVE):
+        if status in UNFINISHED:
             count = max(count, await self._write(episode, conversation))
             status = Status.ACTIVE
             if not self._keep_open:

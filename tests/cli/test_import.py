@@ -7,6 +7,9 @@ import signal
 from functools import partial
 
 from intentlog import Client
+from intentlog.transcripts.reader import read
+from intentlog.transcripts.recording import open_for
+from intentlog.transcripts.sources import Sources
 from tests.support.processes import exit_of
 from tests.support.records import WHY
 from tests.support.world import eventually
@@ -40,6 +43,17 @@ async def test_folders_findings_and_what_was_imported_before(service, processes,
     assert (again.json(), "and then erased" in again.err) == ([], True)
     nothing = await cli(stdin=b'{"not": "a transcript"}')
     assert (nothing.code, "holds no messages" in nothing.err) == (2, True)
+
+
+async def test_a_blocking_gate_does_not_make_an_episode_look_finished(service, processes, tmp_path):
+    (path := tmp_path / "chat.json").write_text(chat("hi", "one"))
+    async with service.client() as log:  # As an import that was interrupted would leave it.
+        episode = await open_for(log, next(read(Sources([path]))))
+        await episode.raise_gate("May I?")
+    [imported] = (
+        await processes.run("import", path, "--keep-open", "--json", env=service.env)
+    ).json()
+    assert (imported["episode_id"], imported["added"]) == (str(episode.id), 2)
 
 
 async def test_an_interrupted_import_goes_on_and_doubles_nothing(world, processes, tmp_path):

@@ -100,6 +100,17 @@ def test_a_thread_is_one_episode_across_restarts_and_goes_on_after_its_seal(new_
     assert first.lost == second.lost == 0
 
 
+@in_a_thread
+def test_a_thread_goes_on_in_its_episode_while_a_gate_blocks_the_seal(new_handler):
+    agent, handler = graph(), new_handler(timeout=10)
+    agent.invoke({"messages": "yes"}, config(handler, "t"))
+    episode = handler.episode("t")
+    episode.raise_gate("May I?")
+    agent.invoke({"messages": "yes"}, config(handler, "t"))
+    assert handler.episode("t").id == episode.id
+    assert said(episode) == [SYSTEM, *YES, *YES]
+
+
 async def test_concurrent_threads_async_streams_and_parallel_tools(new_handler):
     handler = new_handler()
 

@@ -28,6 +28,7 @@ from intentlog import (
 )
 from intentlog.integrations.langchain.history import REMEMBERED_MAX, History, Mark
 from intentlog.integrations.langchain.items import Item, Kind, mark_of, note
+from intentlog.protocol.lifecycle import UNFINISHED
 
 T = TypeVar("T")
 _Place = tuple[int, int, int]  # Sorts an episode's segments and other nodes into one order.
@@ -36,7 +37,6 @@ log = logging.getLogger("intentlog")
 
 PATIENCE_SECONDS = 3600  # How long one call waits out an outage.
 
-_OPEN = ("CREATED", "ACTIVE")
 _NAME_CHARS_MAX = 256
 
 
@@ -94,7 +94,7 @@ class Thread:
     def latest(self, agent: str) -> SyncEpisode:
         """Return the thread's newest episode, without opening a successor."""
         episode = self._opened(agent)
-        while (info := self._info(episode)) and info.status not in _OPEN:
+        while (info := self._info(episode)) and info.status not in UNFINISHED:
             if not (successor := _patiently(self._successor_of, episode.id)):
                 break
             episode = self._move_to(successor)
@@ -149,7 +149,7 @@ class Thread:
         if run == self._run:
             return
         episode = self._opened(agent)
-        while (info := self._info(episode)) and info.status not in _OPEN:
+        while (info := self._info(episode)) and info.status not in UNFINISHED:
             episode = self._go_on(episode)
         if info and self._counts != (counts := (info.segment_count, info.node_count)):
             self.history, self._counts = _patiently(self._read_history, info), counts
