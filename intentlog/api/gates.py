@@ -12,7 +12,7 @@ from intentlog.api.requests import Caller, GateWatcher, Index, json_response
 from intentlog.protocol import gates as rules
 from intentlog.protocol.errors import NotFound
 from intentlog.protocol.named import Named
-from intentlog.protocol.nodes import Decision, Gate, Timeout, conclusion_of, payload_of
+from intentlog.protocol.nodes import Gate, conclusion_of, payload_of
 from intentlog.protocol.rows import NodeRow
 from intentlog.protocol.views import GateInfo, Page
 from intentlog.stores.content import key_of, read_content
@@ -40,7 +40,7 @@ async def get_gate(caller: GateWatcher, episode_id: UUID, node_id: UUID) -> Resp
 async def _views(caller: Caller, rows: Sequence[NodeRow]) -> list[GateInfo]:
     database, keys = caller.stores.database, list(map(key_of, rows))
     named = Named(await nodes.about(database, keys))
-    ends = [named.about(key, Decision) or named.about(key, Timeout) for key in keys]
+    ends = list(map(named.conclusion, keys))
     said = [*rows, *filter(None, ends)]
     texts = {
         row.node_id: content.decode() if content else None

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from intentlog.cli.output import instant, print_json, print_table, say
+from intentlog.cli.output import print_json, print_table, say
 from intentlog.cli.running import AsJson, DryRun, environment, need_server, with_stores
 from intentlog.environment import read_secret
 from intentlog.protocol.errors import BadSetup
+from intentlog.protocol.instants import instant
 from intentlog.protocol.limits import WITNESSES_MAX
 from intentlog.protocol.trust.keys import KEY_BYTES, parse_material, public_identity
 from intentlog.settings import root_key
@@ -35,7 +36,7 @@ def show(
 ) -> None:
     """Print the deployment's public key, for `verify --trust`."""
     if file:
-        print(public_identity(parse_material(read_secret("--key", str(file)), "--key")))
+        print(public_identity(read_key(file)))
     elif material := root_key(env := environment()):
         print(public_identity(material))
     elif any(name.startswith("INTENTLOG_POSTGRES_URL") for name in env) and (known := _keys()):
@@ -92,6 +93,10 @@ def set_policy(
 
     with_stores(lambda stores: trust.require_witnesses(stores.database, name, witnesses))
     say(f"Witnesses that each seal in {name} needs from now on: {witnesses}.")
+
+
+def read_key(file: Path) -> bytes:
+    return parse_material(read_secret("--key", str(file)), "--key")
 
 
 def _keys() -> "list[KeyInfo]":

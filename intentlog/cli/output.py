@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 
 import msgspec
 from rich.cells import cell_len, set_cell_size
@@ -70,10 +69,6 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for number, line in enumerate(table_lines(header, rows)):
         say(line, "" if number else "bold")
-
-
-def instant(value: datetime) -> str:
-    return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
 
 
 def age(seconds: float | None) -> str:

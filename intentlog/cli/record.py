@@ -8,7 +8,6 @@ import typer
 
 from intentlog.cli.output import (
     age,
-    instant,
     one_line,
     print_json,
     print_table,
@@ -20,6 +19,7 @@ from intentlog.cli.output import (
 from intentlog.cli.running import AsJson, with_client
 from intentlog.client import Client
 from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.instants import instant
 from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
 from intentlog.protocol.operations.append import SegmentType
 from intentlog.protocol.views import EpisodeInfo, Hit, SearchMode

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from intentlog.cli.output import instant, print_json, print_table, say
+from intentlog.cli.output import print_json, print_table, say
 from intentlog.cli.running import (
     DEV_FOLDER,
     AsJson,
@@ -18,6 +18,7 @@ from intentlog.cli.running import (
     with_stores,
 )
 from intentlog.protocol.errors import BadSetup
+from intentlog.protocol.instants import instant
 
 if TYPE_CHECKING:
     from intentlog.stores.bundle import Stores

@@ -7,10 +7,11 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import typer
 
-from intentlog.cli.output import as_json, counted, instant, one_line, say, write_out
+from intentlog.cli.output import as_json, counted, one_line, say, write_out
 from intentlog.cli.running import AsJson, EpisodeId, with_client
 from intentlog.client import Client, Episode
 from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.instants import instant
 from intentlog.protocol.text import readable
 from intentlog.protocol.views import (
     AuditEntry,

@@ -12,8 +12,9 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from intentlog.cli.output import age, instant, out, print_json, printable, table_lines, write_out
+from intentlog.cli.output import age, out, print_json, printable, table_lines, write_out
 from intentlog.cli.running import AsJson, environment, need_server, run
+from intentlog.protocol.instants import instant
 
 if TYPE_CHECKING:
     from intentlog.recovery.status import ServiceStatus

@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
+from intentlog.cli.keys import read_key
 from intentlog.cli.output import complain, print_json, say
 from intentlog.cli.running import AsJson, with_client
 from intentlog.client import Client
-from intentlog.environment import read_secret
 from intentlog.protocol.errors import CorruptData, InvalidRequest, NotSealed, Refused
-from intentlog.protocol.trust.keys import parse_material
 from intentlog.protocol.trust.witness import Role, WitnessRecord
 
 
@@ -29,7 +28,7 @@ def witness(
     """Recompute an episode's root, and countersign it. The token needs `read` and `witness`."""
     if proposed == (episode_id is not None):
         raise InvalidRequest("Give an episode, or else --proposed.")
-    secret = parse_material(read_secret("--key", str(key)), "--key").hex()
+    secret = read_key(key).hex()
 
     records: list[WitnessRecord] = []
     refused: list[str] = []

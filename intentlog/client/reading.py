@@ -19,6 +19,7 @@ from intentlog.protocol.errors import (
     NotSealed,
     Unavailable,
 )
+from intentlog.protocol.instants import instant
 from intentlog.protocol.lifecycle import FIXED
 from intentlog.protocol.limits import CHAIN_LINKS_MAX
 from intentlog.protocol.operations.append import Retention, SegmentType
@@ -154,7 +155,7 @@ class EpisodeReader(SegmentReader):
                 return found
         raise NotDecided(
             f"Gate {found.node_id} is still open. It stays so until someone decides it, or the "
-            f"recovery role records its time-out at {found.timeout_at:%Y-%m-%d %H:%M:%S}Z.",
+            f"recovery role records its time-out at {instant(found.timeout_at)}.",
             episode_id=self.id,
         )
 

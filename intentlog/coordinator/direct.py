@@ -9,11 +9,12 @@ from intentlog.coordinator.admission import submission
 from intentlog.protocol.decide import Submission
 from intentlog.protocol.errors import Problem, Unavailable
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
-from intentlog.protocol.operations import AddTombstones, AnyOperation
+from intentlog.protocol.operations import AddTombstones, AnyOperation, ExpireGate
 from intentlog.protocol.rows import IntentKey, NodeKey
 from intentlog.protocol.wire import WIRE_VERSION, Intent, Receipt
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import nodes
+from intentlog.stores.postgres.gates import OpenGate
 
 NODES_PER_INTENT = 500
 
@@ -28,6 +29,10 @@ def own(
 ) -> Submission:
     intent = Intent(WIRE_VERSION, episode_id, op, intent_id or uuid4())
     return submission(intent, workspace_id, principal, content)
+
+
+def expiry(principal: str, gate: OpenGate) -> Submission:
+    return own(principal, gate.workspace_id, gate.episode_id, ExpireGate(gate.node_id))
 
 
 async def submit(stores: Stores, submissions: Sequence[Submission]) -> list[Receipt | Problem]:

@@ -22,7 +22,6 @@ from intentlog.protocol.operations import (
     AnyOperation,
     BindEntries,
     Close,
-    ExpireGate,
     LeaveUnsealed,
     ProposeSeal,
     SealEpisode,
@@ -84,8 +83,7 @@ class Sealer:
         """Advisory gates hold nothing up, and no gate is left open under a seal."""
         if episode_ids:
             left = await gates.in_episodes(self._stores.database, episode_ids)
-            writes = [direct.own(SEALER, *gate[:2], ExpireGate(gate.node_id)) for gate in left]
-            await self._submit(writes, going)
+            await self._submit([direct.expiry(SEALER, gate) for gate in left], going)
 
     async def _declare_gaps(self, going: set[UUID]) -> None:
         database = self._stores.database

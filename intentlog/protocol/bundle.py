@@ -9,7 +9,7 @@ from uuid import UUID
 
 import msgspec
 
-from intentlog.protocol.fields import Hex, Instant
+from intentlog.protocol.fields import Count, Hex, Instant
 from intentlog.protocol.limits import KIB, MIB, REFERENCES_MAX, SOURCE_CHARS_MAX
 from intentlog.protocol.operations.append import Reference, Retention
 from intentlog.protocol.verify.document import Text
@@ -18,8 +18,6 @@ from intentlog.protocol.views import Binding
 FORMAT = "intentlog-bundle/1"
 PIECE_BYTES = 256 * KIB
 LINE_CHARS_MAX = 2 * MIB  # Room for a piece of which every byte is escaped.
-
-Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]
 
 
 class Header(msgspec.Struct):

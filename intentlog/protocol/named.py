@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from intentlog.protocol.nodes import Erasure, Payload
+from intentlog.protocol.nodes import Decision, Erasure, Payload, Timeout
 from intentlog.protocol.rows import BindingRow, NodeKey, NodeRow, PartRow, Row, SegmentRow
 
 
@@ -30,6 +30,9 @@ class Named:
         """Return the erasure that covers a node: its own, or else its episode's."""
         whole = NodeKey(key.episode_id, key.episode_id)
         return self.about(key, Erasure) or self.about(whole, Erasure)
+
+    def conclusion(self, gate: NodeKey) -> NodeRow | None:
+        return self.about(gate, Decision) or self.about(gate, Timeout)
 
     def about(self, key: NodeKey, kind: type[Payload]) -> NodeRow | None:
         return self._about.get((key, kind.node_type))

@@ -1,12 +1,11 @@
 """What time does: gates expire, idle episodes are finished, and old ones erased."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 
 from intentlog.coordinator import direct
-from intentlog.protocol.decide import RECOVERY
-from intentlog.protocol.errors import Problem
+from intentlog.protocol.decide import RECOVERY, Submission
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
-from intentlog.protocol.operations import AnyOperation, Erase, ExpireGate, FinishIdle
+from intentlog.protocol.operations import AnyOperation, Erase, FinishIdle
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.rows import EpisodeRow
 from intentlog.protocol.wire import Receipt
@@ -19,13 +18,8 @@ _BEHIND_SECONDS = 1
 
 async def expire_gates(stores: Stores, report: Report) -> None:
     overdue = await gates.overdue(stores.database, BATCH_INTENTS_MAX)
-    writes = [direct.own(RECOVERY, *gate[:2], ExpireGate(gate.node_id)) for gate in overdue]
-    results = (
-        [None] * len(writes) if report.dry_run else await direct.submit_in_time(stores, writes)
-    )
-    for gate, result in zip(overdue, results, strict=True):
-        if not isinstance(result, Problem):
-            report.note("expired", f"gate {gate.node_id}", "nobody decided it in time")
+    writes = {f"gate {gate.node_id}": direct.expiry(RECOVERY, gate) for gate in overdue}
+    await _write(stores, report, writes, "expired", "nobody decided it in time")
 
 
 async def finish_idle(stores: Stores, report: Report, *, seconds: float) -> None:
@@ -37,25 +31,27 @@ async def finish_idle(stores: Stores, report: Report, *, seconds: float) -> None
         if ((await stores.queue.backlog([partition])).oldest_seconds or 0) > _BEHIND_SECONDS
     }
     writes = [(e, FinishIdle(e.updated_at)) for e in idle if partition_of(e.id) not in behind]
-    await _write(stores, report, writes, "finished", f"idle for {seconds:g} s")
+    await _write(stores, report, _to_episodes(writes), "finished", f"idle for {seconds:g} s")
 
 
 async def erase_expired(stores: Stores, report: Report, *, days: float) -> None:
     expired = await ageing.expired(stores.database, days * 86_400, BATCH_INTENTS_MAX)
     erase = Erase("retention", f"older than {days:g} days")
-    await _write(stores, report, [(e, erase) for e in expired], "erased", erase.request_id)
+    writes = _to_episodes((e, erase) for e in expired)
+    await _write(stores, report, writes, "erased", erase.request_id)
+
+
+def _to_episodes(ops: Iterable[tuple[EpisodeRow, AnyOperation]]) -> dict[str, Submission]:
+    return {f"episode {e.id}": direct.own(RECOVERY, e.workspace_id, e.id, op) for e, op in ops}
 
 
 async def _write(
-    stores: Stores,
-    report: Report,
-    writes: Sequence[tuple[EpisodeRow, AnyOperation]],
-    action: str,
-    why: str,
+    stores: Stores, report: Report, writes: Mapping[str, Submission], action: str, why: str
 ) -> None:
-    ours = [direct.own(RECOVERY, e.workspace_id, e.id, op) for e, op in writes]
-    results = [] if report.dry_run else await direct.submit_in_time(stores, ours)
-    done = {result.episode_id for result in results if isinstance(result, Receipt)}
-    for episode, _ in writes:
-        if report.dry_run or episode.id in done:
-            report.note(action, f"episode {episode.id}", why)
+    """Report each write that commits, under its subject."""
+    done = list(writes)
+    if not report.dry_run:
+        results = await direct.submit_in_time(stores, list(writes.values()))
+        done = [name for name, r in zip(writes, results, strict=True) if isinstance(r, Receipt)]
+    for subject in done:
+        report.note(action, subject, why)

@@ -61,6 +61,11 @@ def uuid(value: UUID | None) -> bytes:
     return NULL if value is None else b"\x04" + value.bytes
 
 
+def as_hashed(value: datetime) -> datetime:
+    """Drop what `timestamp` does, so that a record states no more than its hash binds."""
+    return value.replace(microsecond=value.microsecond // 1000 * 1000)
+
+
 def timestamp(value: datetime) -> bytes:
     since_epoch = milliseconds(value)
     if since_epoch < 0:

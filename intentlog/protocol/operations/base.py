@@ -10,7 +10,6 @@ import msgspec
 from intentlog.protocol.errors import (
     EpisodeErased,
     EpisodeFinished,
-    GateOpen,
     UnknownEpisode,
     UnknownNode,
 )
@@ -104,15 +103,6 @@ def finished(episode: EpisodeRow) -> EpisodeFinished:
         "Nothing was written. Add a codicil, or open a successor.",
         rule="G-1",
     )
-
-
-def check_unblocked(episode: EpisodeRow) -> None:
-    if episode.blocking_gates:
-        raise GateOpen(
-            f"Episode {episode.id} has a blocking gate that nobody has decided. Nothing was "
-            "written. `intentlog gates` lists it.",
-            rule="G-18",
-        )
 
 
 def no_such(what: str, node_id: UUID, episode_id: UUID, rule: str) -> UnknownNode:

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from intentlog.protocol import roots
-from intentlog.protocol.errors import RuleViolation
+from intentlog.protocol.errors import GateOpen, RuleViolation
 from intentlog.protocol.generic.leaf import HASH_VERSION
 from intentlog.protocol.nodes import Crystallization, node_hash
 from intentlog.protocol.operations.adding import add_nodes, new_node
-from intentlog.protocol.operations.base import Change, Operation, Situation, check_unblocked
+from intentlog.protocol.operations.base import Change, Operation, Situation
 
 
 class Crystallize(Operation, frozen=True, tag="crystallize"):
@@ -15,7 +15,12 @@ class Crystallize(Operation, frozen=True, tag="crystallize"):
 
     def decide(self, at: Situation) -> Change:
         episode = at.open_episode()
-        check_unblocked(episode)
+        if episode.blocking_gates:
+            raise GateOpen(
+                f"Episode {episode.id} has a blocking gate that nobody has decided. Nothing was "
+                "written. `intentlog gates` lists it.",
+                rule="G-18",
+            )
         if episode.spine_root is None:
             raise RuleViolation(
                 f"Episode {episode.id} has no persistent segment, and an empty tree has no root. "

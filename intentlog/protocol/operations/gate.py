@@ -131,8 +131,7 @@ def _open_gate(at: Situation, gate_id: UUID) -> NodeRow:
 
 
 def _decision_on(at: Situation, raised: NodeRow) -> str | None:
-    key = NodeKey(raised.episode_id, raised.node_id)
-    node = at.named.about(key, Decision) or at.named.about(key, Timeout)
+    node = at.named.conclusion(NodeKey(raised.episode_id, raised.node_id))
     return conclusion_of(node).decision if node else None
 
 

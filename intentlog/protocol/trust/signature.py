@@ -5,13 +5,13 @@ came before, when this one closed, and when it was signed.
 """
 
 from datetime import datetime
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
 from msgspec.structs import replace
 
-from intentlog.protocol.fields import Count, Hex, Name, SignatureHex
+from intentlog.protocol.fields import Count, Hex, Instant, Name, SignatureHex
 from intentlog.protocol.generic import encoding as field
 from intentlog.protocol.trust import keys
 
@@ -39,7 +39,7 @@ class SealSignature(msgspec.Struct, frozen=True):
     workspace: Name
     predecessor_id: UUID | None
     predecessor_root: Hex | None
-    signed_at: Annotated[datetime, msgspec.Meta(tz=True)]  # By the signer's clock, and no store's.
+    signed_at: Instant  # By the signer's clock, and no store's.
     key_version: Count
     derivation_version: Count
     scheme: Literal["ed25519"]
@@ -65,7 +65,7 @@ def sign_seal(
         workspace=workspace,
         predecessor_id=predecessor_id,
         predecessor_root=predecessor_root.hex() if predecessor_root else None,
-        signed_at=now.replace(microsecond=now.microsecond // 1000 * 1000),
+        signed_at=field.as_hashed(now),
         key_version=signer.key_version,
         derivation_version=keys.DERIVATION_VERSION,
         scheme="ed25519",

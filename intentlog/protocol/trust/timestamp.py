@@ -14,6 +14,8 @@ from datetime import datetime
 from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple
 
+from intentlog.protocol.instants import instant
+
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
     from rfc3161_client import TimeStampResponse
@@ -159,7 +161,7 @@ def _check_valid(choices: list[Certificate], time: datetime) -> None:
     if not any(one.not_valid_before_utc <= time <= one.not_valid_after_utc for one in choices):
         raise ValueError(
             f"the certificate of {_name(choices[0])} was not valid at the time of the stamp, "
-            f"{time:%Y-%m-%d %H:%M:%S}Z"
+            f"{instant(time)}"
         )
 
 

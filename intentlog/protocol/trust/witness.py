@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Annotated, Literal
 from unicodedata import normalize
 from uuid import UUID
@@ -59,7 +58,7 @@ def countersign(secret: bytes, claim: WitnessRecord) -> WitnessRecord:
     digest, public = commitment(claim), keys.public_key(secret)
     return replace(
         claim,
-        witnessed_at=_to_milliseconds(claim.witnessed_at),
+        witnessed_at=field.as_hashed(claim.witnessed_at),
         commitment_hash=digest.hex(),
         signature=keys.sign(secret, digest),
         public_key=public,
@@ -128,7 +127,3 @@ def _name(record: WitnessRecord) -> str:
 
 def _fingerprint(public: str) -> str:
     return field.sha3(bytes.fromhex(public)).hex()
-
-
-def _to_milliseconds(instant: datetime) -> datetime:
-    return instant.replace(microsecond=instant.microsecond // 1000 * 1000)

@@ -1,7 +1,5 @@
 """Check a proof of record from the document alone, and say exactly what was recomputed."""
 
-from functools import partial
-
 import msgspec
 
 from intentlog.protocol.proof import INCLUSION_FORMAT
@@ -28,8 +26,7 @@ def verify_with(document: object, trust: Trust) -> Verification:
     report = Verification()
     try:
         if chain.is_chain(document):
-            link = partial(verify_with, trust=trust)
-            chain.check(document, report, link, trust)
+            chain.check(document, report, verify_with, trust)
         elif isinstance(document, dict) and document.get("format") == INCLUSION_FORMAT:
             inclusion.check(one := msgspec.convert(document, Inclusion), report)
             evidence.check(one, str(one.episode_id), one.seal, trust, report)

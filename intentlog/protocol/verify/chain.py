@@ -52,7 +52,7 @@ def is_chain(document: object) -> bool:
 def check(
     document: object,
     report: Verification,
-    verify_link: Callable[[object], Verification],
+    verify_link: Callable[[object, Trust], Verification],
     trust: Trust,
 ) -> None:
     chain = msgspec.convert(document, Chain)
@@ -61,7 +61,7 @@ def check(
     found = [Verification() for _ in links]
     for number, (link, proof) in enumerate(zip(links, ours, strict=True)):
         if proof:
-            found[number] = verify_link(link.intentlog_proof)
+            found[number] = verify_link(link.intentlog_proof, trust)
         _check_link(link, proof, found[number], trust)
         if number:
             _check_step(links[number - 1], ours[number - 1], link, proof, found[number])

@@ -1,13 +1,13 @@
 """Check who stands behind a root: its signer, its witnesses and a time-stamp authority."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC
 from typing import NamedTuple, Self
 from uuid import UUID
 
 from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.generic.leaf import leaf_hash
 from intentlog.protocol.generic.merkle import Frontier
+from intentlog.protocol.instants import instant
 from intentlog.protocol.trust import anchor, timestamp
 from intentlog.protocol.trust.anchor import AnchorRecord
 from intentlog.protocol.trust.keys import parse_public_key
@@ -78,7 +78,7 @@ def check_anchor(id_: UUID, record: AnchorRecord, trust: Trust, report: Verifica
     try:
         if trust.authority:
             time = timestamp.check_receipt(record.receipt, digest, trust.authority)
-            report.vouched.append(f"the authority saw {what} by {time:%Y-%m-%d %H:%M:%S}Z")
+            report.vouched.append(f"the authority saw {what} by {instant(time)}")
         else:
             timestamp.stamped_at(record.receipt, digest)
     except ValueError as error:
@@ -130,7 +130,7 @@ def _check_signature(
     elif not trust.signers:
         report.not_checked.append(f"the signer: the key {key} signed, but none was given to trust")
     elif key in trust.signers:
-        when = f"{signed.signed_at.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+        when = instant(signed.signed_at)
         report.vouched.append(f"the trusted key {key} signed this root at {when}")
     else:
         report.failures.append(f"this root is signed by the key {key}, which is not a trusted one")

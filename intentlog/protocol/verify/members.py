@@ -154,24 +154,25 @@ class Members:
             if any(True for _ in pieces):
                 raise Mismatch(f"{name} comes with content, though it is erased or never had any")
             return None
-        whole = bytearray()
+        content = b""
         if isinstance(row, NodeRow) and row.type == nodes.Attachment.node_type:
             digest = sha3_256()
             for piece in pieces:
                 digest.update(piece)
             found = digest.digest()
         else:
+            whole = bytearray()
             for piece in pieces:
                 whole += piece
                 if len(whole) > CONTENT_BYTES_MAX:
                     raise Mismatch(f"{name} has more content than the service takes")
-            found = nodes.content_hash(row, bytes(whole), salt)
+            found = nodes.content_hash(row, content := bytes(whole), salt)
         if found != row.content_hash:
             self._report.failures.append(f"the content of {name} is missing, or has another hash")
             if len(self._report.failures) >= _FAILURES_MAX:
                 raise Mismatch(f"that makes {_FAILURES_MAX} failures")
             return None
-        return bytes(whole)
+        return content
 
     # No hash binds where a node is stored, so the rules can take rows that are stored nowhere.
 

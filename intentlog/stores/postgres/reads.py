@@ -11,13 +11,13 @@ from intentlog.protocol.rows import NO_EPISODE, EpisodeRow, OutcomeRow, SealRow
 from intentlog.protocol.views import EpisodeInfo, IntentInfo, Seal
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.tables import columns, episode_row
+from intentlog.stores.postgres.trust import PROPOSED
 
 _EPISODES = f"""
     SELECT {columns(EpisodeRow, "e")}, e.seal_alarm,
            (SELECT ({columns(SealRow)}) FROM intentlog.seals WHERE episode_id = e.id) AS seal
     FROM intentlog.episodes e
 """
-_PROPOSED = "AND e.status = 'CLOSING_PENDING_SEAL' AND e.episode_root_hash IS NOT NULL"
 
 
 def seal_view(row: SealRow) -> Seal:
@@ -76,7 +76,8 @@ async def episodes(
     """
     rows = await database.fetch(
         f"""
-        {_EPISODES} WHERE e.workspace_id = $1 {older if before else ""} {_PROPOSED * proposed}
+        {_EPISODES} WHERE e.workspace_id = $1 {older if before else ""}
+        {f"AND {PROPOSED}" if proposed else ""}
         ORDER BY e.created_at DESC, e.id DESC LIMIT $2
         """,
         workspace_id,

@@ -11,10 +11,11 @@ from intentlog.protocol.roots import SPINE_ALGORITHM_VERSION
 from intentlog.protocol.trust.anchor import AnchorRecord
 from intentlog.stores.postgres.database import Connection, Database
 
-# True of an episode `e` whose root is proposed, and has too few records to be worth counting.
-AWAITS_WITNESSES = """(
-    e.status = 'CLOSING_PENDING_SEAL' AND e.episode_root_hash IS NOT NULL
-    AND e.witness_count - e.surplus_witnesses <
+# True of an episode `e` whose root is proposed.
+PROPOSED = "e.status = 'CLOSING_PENDING_SEAL' AND e.episode_root_hash IS NOT NULL"
+# And of one that has too few records to be worth counting.
+AWAITS_WITNESSES = f"""(
+    {PROPOSED} AND e.witness_count - e.surplus_witnesses <
     (SELECT min_witnesses FROM intentlog.workspaces WHERE id = e.workspace_id)
 )"""
 CURRENT_KEY = "(SELECT public_key FROM intentlog.signing_keys ORDER BY version DESC LIMIT 1)"
