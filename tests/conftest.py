@@ -12,6 +12,7 @@ from hypothesis import settings
 from intentlog import Client
 from intentlog.cli.running import collect_garbage_seldom
 from intentlog.testing.servers import servers as real_servers
+from tests.support.authority import LocalAuthority
 from tests.support.processes import Processes
 from tests.support.world import World, deployment
 
@@ -77,3 +78,9 @@ def public_data():
     if not folder:
         pytest.skip("INTENTLOG_TEST_DATA does not name the folder of public test data")
     return Path(folder)
+
+
+@pytest.fixture
+def tsa(tmp_path):
+    with LocalAuthority(tmp_path / "tsa") as running:
+        yield running

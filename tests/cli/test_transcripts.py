@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from intentlog.protocol.text import MESSAGE_MEDIA_TYPE, passages, passages_max, readable
@@ -195,10 +195,10 @@ def test_conversations_that_are_only_alike_are_told_apart():
 
 
 @pytest.mark.parametrize("at", [0, 1, 3])
-@pytest.mark.parametrize("whole", [OPENAI[1], {"messages": OPENAI[:2]}], ids=["message", "chat"])
+@pytest.mark.parametrize("whole", [OPENAI[1], {"messages": OPENAI[1:]}], ids=["message", "chat"])
 def test_a_line_torn_anywhere_is_named_and_costs_no_other(whole, at, window):
     line = json.dumps(whole)
-    for length in range(1, len(line), 7 if window == 5 else 1):
+    for length in range(1, len(line)):
         rows = [line] * 3
         rows.insert(at, line[:length])
         found, skips = read("\n".join(rows))
@@ -246,7 +246,6 @@ _KEYS = ["role", "content", "type", "messages", "mapping", "message", "system", 
 _KEYS += ["data", "parent", "author", "from", "value", "sessionId", "name", "input", "kwargs"]
 
 
-@settings(max_examples=50)
 @given(
     st.lists(
         st.recursive(
@@ -297,12 +296,12 @@ def test_folders_and_archives(tmp_path, monkeypatch):
     assert harmless == {".git", "chat.html", "conversations.json", "user.json", "loop", "notes.txt"}
 
 
-@pytest.mark.parametrize("shape", ["conversation", "conversations", "tree"])
+@pytest.mark.parametrize("shape", ["lines", "conversation", "conversations", "tree"])
 def test_reading_holds_little_of_its_input(shape):
     said = [{"role": "user", "content": f"{n}{'x' * 20_000}"} for n in range(600)]
     tree = {str(n): node(str(n - 1), m["content"]) for n, m in enumerate(said)}
     whole = {"conversation": said, "conversations": [[m] for m in said], "tree": {"mapping": tree}}
-    data = json.dumps(whole[shape]).encode()
+    data = (lines(said) if shape == "lines" else json.dumps(whole[shape])).encode()
     tracemalloc.start()
     try:
         found = reader.read([Source("big", io.BytesIO(data).read, named=True)])

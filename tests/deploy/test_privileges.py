@@ -24,7 +24,6 @@ from intentlog.settings import Settings
 from intentlog.stores.postgres import trust
 from intentlog.stores.s3 import Bucket
 from tests.deploy.tools import DEPLOY
-from tests.support.authority import LocalAuthority
 from tests.support.world import World, eventually
 
 FILES = DEPLOY / "privileges"
@@ -55,12 +54,6 @@ async def redis_as(processes, tmp_path):
     return url
 
 
-@pytest.fixture
-def authority(tmp_path):
-    with LocalAuthority(tmp_path / "tsa") as running:
-        yield running
-
-
 async def keys_under_the_policy(env):
     """MinIO holds a session to its policy, whatever else its user may do."""
     bucket, prefix = urlsplit(env["INTENTLOG_S3_URL"])[1:3]
@@ -85,12 +78,12 @@ async def keys_under_the_policy(env):
     }
 
 
-async def test_the_rights_are_enough_and_no_more(env, postgres, redis_as, authority, processes):
+async def test_the_rights_are_enough_and_no_more(env, postgres, redis_as, tsa, processes):
     owner_url, service_url = await postgres.new_database()
     env = env | await keys_under_the_policy(env)
     env |= {"INTENTLOG_POSTGRES_URL": service_url, "INTENTLOG_REDIS_URL": redis_as("intentlog")}
     env |= {"INTENTLOG_QUEUE_URL": redis_as("intentlog-client")}
-    env |= {"INTENTLOG_ROOT_KEY": secrets.token_hex(32), "INTENTLOG_TSA_URL": authority.url}
+    env |= {"INTENTLOG_ROOT_KEY": secrets.token_hex(32), "INTENTLOG_TSA_URL": tsa.url}
     migrated = await processes.run("migrate", env=env | {"INTENTLOG_POSTGRES_URL": owner_url})
     assert migrated.code == 0, migrated.err
 

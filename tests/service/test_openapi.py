@@ -116,7 +116,7 @@ async def test_generated_requests_get_documented_replies(service):
         ]
 
         @hypothesis.settings(
-            max_examples=EXAMPLES or 3,
+            max_examples=EXAMPLES or 4,
             derandomize=not EXAMPLES,
             database=None,
             suppress_health_check=list(hypothesis.HealthCheck),

@@ -1,11 +1,13 @@
 """A time-stamp authority (RFC 3161) on loopback. `openssl ts` makes and signs its replies."""
 
+import shutil
 import subprocess
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -51,6 +53,8 @@ class LocalAuthority:
     """`certificate` is the CA's, and `own_certificate` the one that signs. Both verify a stamp."""
 
     def __init__(self, folder, name="Test"):
+        if not shutil.which("openssl"):
+            pytest.skip("OpenSSL's command is not installed")
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.certificate = self.folder / "ca.pem"
