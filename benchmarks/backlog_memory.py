@@ -17,7 +17,8 @@ from intentlog.cli.dev import local_settings, settings_from
 from intentlog.client.queue import QueueTransport
 from intentlog.client.transport import Outgoing
 from intentlog.local import LocalStack
-from intentlog.protocol.operations import AnyOperation, Append, Open
+from intentlog.protocol.catalogue import AnyOperation
+from intentlog.protocol.operations import Append, Open
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.wire import WIRE_VERSION, Intent
 from intentlog.stores.bundle import Stores, open_stores

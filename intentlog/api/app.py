@@ -15,6 +15,7 @@ from intentlog.api import (
     proofs,
     record,
     retrieval,
+    state,
 )
 from intentlog.api.door import Door
 from intentlog.api.openapi import document
@@ -30,6 +31,7 @@ _ROUTES = (
     attachments,
     proofs,
     gates,
+    state,
     erasure,
     operations,
     index_relay,

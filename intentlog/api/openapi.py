@@ -22,8 +22,8 @@ from fastapi.routing import RouteContext, iter_route_contexts
 
 from intentlog.api.problems import MEDIA_TYPE, ProblemDetails, status_of
 from intentlog.protocol import errors
+from intentlog.protocol.catalogue import AnyOperation
 from intentlog.protocol.limits import REQUEST_ENTRIES_MAX
-from intentlog.protocol.operations import AnyOperation
 from intentlog.protocol.wire import Intent, Upload
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from intentlog.protocol import errors
+from intentlog.protocol.fields import Detail
 
 log = structlog.get_logger()
 
@@ -57,6 +58,7 @@ class ProblemDetails(msgspec.Struct, frozen=True, omit_defaults=True):
     rule: str | None = None
     intent_id: UUID | None = None
     episode_id: UUID | None = None
+    details: Detail = None
 
 
 def status_of(kind: type[errors.IntentlogError]) -> int:

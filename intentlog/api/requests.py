@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Annotated, Any, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -41,6 +41,7 @@ class Caller(NamedTuple):
     token: str
     token_id: str
     workspace_id: int
+    scopes: Sequence[str]
     stores: Stores
     search: Search
     relay: Relay
@@ -65,7 +66,7 @@ def _needs(*scopes: str) -> Any:
         principal = await door.admit(token.encode())
         if scopes and set(scopes).isdisjoint(principal.scopes):
             tokens.require(principal, scopes[0])
-        return Caller(token, principal.token_id, principal.workspace_id, *backend)
+        return Caller(token, principal.token_id, principal.workspace_id, principal.scopes, *backend)
 
     return Security(caller, scopes=scopes)
 
@@ -74,8 +75,9 @@ _bearer = HTTPBearer(auto_error=False, scheme_name="token")
 Anyone = Annotated[Caller, _needs()]
 Reader = Annotated[Caller, _needs("read")]
 Writer = Annotated[Caller, _needs("write")]
+ReaderOrWriter = Annotated[Caller, _needs("read", "write")]
 Eraser = Annotated[Caller, _needs("erase")]
-Changer = Annotated[Caller, _needs("write", "erase", "approve", "witness")]
+Changer = Annotated[Caller, _needs("write", "erase", "approve", "govern", "witness")]
 GateWatcher = Annotated[Caller, _needs("read", "approve")]
 ErasureWatcher = Annotated[Caller, _needs("erase", "read")]
 Operator = Annotated[Caller, _needs("operate")]

@@ -9,9 +9,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from intentlog.api.openapi import describe
 from intentlog.api.requests import Index, Limit, Reader, json_response, read_body
+from intentlog.protocol.catalogue import AnySegmentType
 from intentlog.protocol.errors import NotFound, UnknownEpisode
 from intentlog.protocol.limits import INTENT_BYTES_MAX, NAME_CHARS_MAX, PAGE_ITEMS_MAX
-from intentlog.protocol.operations.append import Reference, Retention, SegmentType
+from intentlog.protocol.operations.append import Reference, Retention
 from intentlog.protocol.rows import SegmentRow
 from intentlog.protocol.views import Page, Ranking, SearchRequest, Segment, SegmentQuery
 from intentlog.stores.content import read_content
@@ -34,7 +35,7 @@ async def list_segments(
     end: Bound = None,
     snapshot: Bound = None,
     tail: Annotated[int | None, Query(ge=1, lt=1 << 53)] = None,
-    type: SegmentType | None = None,
+    type: AnySegmentType | None = None,
     agent: Name = None,
     retention: Retention | None = None,
     actor: Name = None,

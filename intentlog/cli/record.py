@@ -18,10 +18,10 @@ from intentlog.cli.output import (
 )
 from intentlog.cli.running import AsJson, with_client
 from intentlog.client import Client
+from intentlog.protocol.catalogue import AnySegmentType
 from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.instants import instant
 from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
-from intentlog.protocol.operations.append import SegmentType
 from intentlog.protocol.views import EpisodeInfo, Hit, SearchMode
 
 _EPISODES_LISTED = 100
@@ -65,7 +65,7 @@ def search(
     query: Annotated[str, typer.Argument(help="What to look for.")],
     episode: Annotated[str | None, typer.Option(help="Only in this episode.")] = None,
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
-    type: Annotated[SegmentType | None, typer.Option(help="Only of this type.")] = None,
+    type: Annotated[AnySegmentType | None, typer.Option(help="Only of this type.")] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=f"From {_TIME}")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help=f"Before {_TIME}")] = None,
     mode: Annotated[SearchMode, typer.Option(help="By meaning, by words, or both.")] = "hybrid",

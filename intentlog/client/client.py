@@ -11,11 +11,12 @@ from intentlog.client.episode import Episode, check_wait
 from intentlog.client.erasure import Progress, Watch
 from intentlog.client.ids import uuid_of
 from intentlog.client.session import Session
+from intentlog.client.state.workspace import State
 from intentlog.environment import CLIENT_SECRETS, with_secrets
+from intentlog.protocol.catalogue import AnySegmentType
 from intentlog.protocol.context import Posture
 from intentlog.protocol.errors import OutcomeUnknown
 from intentlog.protocol.operations import Open
-from intentlog.protocol.operations.append import SegmentType
 from intentlog.protocol.views import (
     EpisodeInfo,
     ErasureReport,
@@ -50,6 +51,7 @@ class Client:
         ca_bundle: str | None = None,
     ) -> None:
         self._session = Session(url, token, queue_url, timeout, ca_bundle)
+        self.state = State(self._session)
 
     @classmethod
     def from_env(
@@ -119,7 +121,7 @@ class Client:
         *,
         episode_id: UUID | str | None = None,
         agent: str | None = None,
-        type: SegmentType | None = None,
+        type: AnySegmentType | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         mode: SearchMode = "hybrid",

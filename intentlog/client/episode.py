@@ -1,10 +1,10 @@
 """One episode, as a client writes to it."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import Any, Literal, TypedDict, Unpack, cast
+from typing import Any, Literal, Unpack, cast
 from uuid import uuid4
 
 import msgspec
@@ -13,8 +13,10 @@ from intentlog.client import erasure, files
 from intentlog.client.ids import EpisodeRef, Located, NodeRef, episode_id_of, node_id_of
 from intentlog.client.pending import Pending
 from intentlog.client.proving import witness_record
-from intentlog.client.reading import EpisodeReader
 from intentlog.client.session import polls
+from intentlog.client.state.governing import Governor
+from intentlog.client.state.reviewing import Reviewer
+from intentlog.client.writing import WriteOptions
 from intentlog.protocol import operations as op
 from intentlog.protocol.context import EntryType, Posture
 from intentlog.protocol.errors import (
@@ -35,14 +37,7 @@ from intentlog.protocol.trust.witness import Role, WitnessRecord
 from intentlog.protocol.views import EpisodeInfo, ErasureReport, Seal
 from intentlog.protocol.wire import Receipt, Upload, malformed
 
-_BINARY = (bytes, bytearray, memoryview)
-
 Nodes = NodeRef | Sequence[NodeRef] | None
-
-
-class WriteOptions(TypedDict, total=False):
-    key: str | None  # Makes the call repeatable, from any process.
-    timeout: float | None
 
 
 class NodeOptions(WriteOptions, total=False):
@@ -66,7 +61,7 @@ class SegmentOptions(WriteOptions, total=False):
     supersedes: Nodes
 
 
-class Episode(EpisodeReader):
+class Episode(Governor, Reviewer):
     def __repr__(self) -> str:
         return f"Episode({self.id})"
 
@@ -341,19 +336,6 @@ class Episode(EpisodeReader):
             )
         return op.Append(**fields)
 
-    def _submit(
-        self, kind: Callable[..., op.AnyOperation], content: str | bytes, options: Mapping[str, Any]
-    ) -> Awaitable[Pending]:
-        fields = dict(options)
-        key, timeout = fields.pop("key", None), fields.pop("timeout", None)
-        operation = partial(kind, **fields)
-        return self._session.outbox.submit(self.id, operation, _bytes(content), key, timeout)
-
-    async def _write(
-        self, kind: Callable[..., op.AnyOperation], content: str | bytes = b"", **fields: Any
-    ) -> Receipt:
-        return await (await self._submit(kind, content, fields)).result(fields.get("timeout"))
-
     async def _wait_ended(self, timeout: float | None) -> EpisodeInfo:
         seconds = self._session.timeout if timeout is None else timeout
         async for _ in polls(seconds):
@@ -386,16 +368,3 @@ def _several(nodes: Nodes) -> Sequence[NodeRef]:
     if nodes is None:
         return ()
     return nodes if isinstance(nodes, Sequence) and not isinstance(nodes, str) else [nodes]
-
-
-def _bytes(content: str | bytes) -> bytes:
-    if isinstance(content, _BINARY):
-        return bytes(content)
-    if not isinstance(content, str):
-        raise malformed(f"content is text or bytes, not {type(content).__name__}")
-    try:
-        return content.encode()
-    except UnicodeEncodeError as error:
-        raise malformed(
-            f"the text has a lone surrogate at {error.start}; pass bytes to store it as it is"
-        ) from None

@@ -22,6 +22,7 @@ import msgspec
 from intentlog.client.pending import Pending
 from intentlog.client.trace import current_trace
 from intentlog.client.transport import Outgoing, Transport
+from intentlog.protocol.catalogue import AnyOperation
 from intentlog.protocol.errors import (
     InvalidRequest,
     Problem,
@@ -32,7 +33,6 @@ from intentlog.protocol.errors import (
 )
 from intentlog.protocol.ids import random_ids
 from intentlog.protocol.limits import BATCH_BYTES_MAX, MIB, REQUEST_ENTRIES_MAX
-from intentlog.protocol.operations import AnyOperation
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.wire import WIRE_VERSION, Answer, Intent, Receipt, malformed, parse_intent
 

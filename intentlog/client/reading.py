@@ -12,6 +12,7 @@ from uuid import UUID, uuid4
 
 from intentlog.client.ids import NodeRef, node_id_of
 from intentlog.client.session import Session, polls
+from intentlog.protocol.catalogue import AnySegmentType
 from intentlog.protocol.errors import (
     CorruptData,
     InvalidRequest,
@@ -22,7 +23,7 @@ from intentlog.protocol.errors import (
 from intentlog.protocol.instants import instant
 from intentlog.protocol.lifecycle import FIXED
 from intentlog.protocol.limits import CHAIN_LINKS_MAX
-from intentlog.protocol.operations.append import Retention, SegmentType
+from intentlog.protocol.operations.append import Retention
 from intentlog.protocol.proof import Profile
 from intentlog.protocol.verify.chain import build_chain
 from intentlog.protocol.views import (
@@ -44,7 +45,7 @@ _FOLLOW_SECONDS = (0.02, 0.25)  # Between looks: after a segment, and at most.
 
 
 class SegmentFilter(TypedDict, total=False):
-    type: SegmentType
+    type: AnySegmentType
     agent: str
     retention: Retention
 

@@ -11,6 +11,7 @@ from intentlog.client.client import TIMEOUT_SECONDS, Client
 from intentlog.client.episode import Episode
 from intentlog.client.pending import Pending
 from intentlog.client.reading import Snapshot
+from intentlog.client.state.workspace import State
 from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.wire import Receipt
 
@@ -22,7 +23,7 @@ _END: Any = object()
 
 
 class _Twin:
-    def __init__(self, inner: Client | Episode | Snapshot, clients: PerProcess) -> None:
+    def __init__(self, inner: Client | Episode | Snapshot | State, clients: PerProcess) -> None:
         self._inner = inner
         self._clients = clients
 
@@ -156,6 +157,33 @@ class SyncEpisode(_Twin):
     archive = _blocking(Episode.archive)
     erase = _blocking(Episode.erase)
 
+    commit = _blocking(Episode.commit)
+    branch = _blocking(Episode.branch)
+    delete_branch = _blocking(Episode.delete_branch)
+    merge = _blocking(Episode.merge)
+    write_entry = _blocking(Episode.write_entry)
+    supersede = _blocking(Episode.supersede)
+    retract = _blocking(Episode.retract)
+    draft = _blocking(Episode.draft)
+    draft_entry = _blocking(Episode.draft_entry)
+    amend = _blocking(Episode.amend)
+    promote = _blocking(Episode.promote)
+    discard = _blocking(Episode.discard)
+    register = _blocking(Episode.register)
+    deregister = _blocking(Episode.deregister)
+    delegate = _blocking(Episode.delegate)
+    end_delegation = _blocking(Episode.end_delegation)
+    propose_policy = _blocking(Episode.propose_policy)
+    ratify_policy = _blocking(Episode.ratify_policy)
+    retire_policy = _blocking(Episode.retire_policy)
+    taint = _blocking(Episode.taint)
+    quarantine = _blocking(Episode.quarantine)
+    lift = _blocking(Episode.lift)
+    configure = _blocking(Episode.configure)
+    ingest = _blocking(Episode.ingest)
+    review = _blocking(Episode.review)
+    propose = _blocking(Episode.propose)
+
     info = _blocking(Episode.info)
     segment = _blocking(Episode.segment)
     segments = _blocking(Episode.segments)
@@ -174,6 +202,29 @@ class SyncEpisode(_Twin):
     inclusion_proof = _blocking(Episode.inclusion_proof)
     chain_proof = _blocking(Episode.chain_proof)
     verify = _blocking(Episode.verify)
+
+
+class SyncState(_Twin):
+    branch = _blocking(State.branch)
+    delete_branch = _blocking(State.delete_branch)
+    get = _blocking(State.get)
+    read = _blocking(State.read)
+    children = _blocking(State.children)
+    diff = _blocking(State.diff)
+    preview = _blocking(State.preview)
+    branches = _blocking(State.branches)
+    head = _blocking(State.head)
+    show = _blocking(State.show)
+    log = _blocking(State.log)
+    history = _blocking(State.history)
+    blame = _blocking(State.blame)
+    replay = _blocking(State.replay)
+    entries = _blocking(State.entries)
+    attune = _blocking(State.attune)
+    reckon = _blocking(State.reckon)
+    drafts = _blocking(State.drafts)
+    draft = _blocking(State.draft)
+    wait_held = _blocking(State.wait_held)
 
 
 class SyncClient(_Twin):
@@ -206,7 +257,8 @@ class SyncClient(_Twin):
 
     def _connect(self, make: Callable[[], Client]) -> None:
         clients = PerProcess(make)
-        super().__init__(clients.current().client, clients)
+        super().__init__(client := clients.current().client, clients)
+        self.state = SyncState(client.state, clients)
 
     def __enter__(self) -> Self:
         return self

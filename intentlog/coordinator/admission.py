@@ -33,5 +33,6 @@ def submission(
     reply: Reply | None = None,
 ) -> Submission:
     key = IntentKey(intent.scope_id(), workspace_id, intent.intent_id())
-    fingerprint = blake3(_canonical.encode(intent.op.body())).update(content).digest()
+    op = intent.op
+    fingerprint = blake3(_canonical.encode(op.body())).update(op.compared(content)).digest()
     return Submission(intent, key, principal, fingerprint, reply, content)

@@ -6,10 +6,11 @@ from uuid import UUID, uuid4
 
 from intentlog.coordinator import steps
 from intentlog.coordinator.admission import submission
+from intentlog.protocol.catalogue import AnyOperation
 from intentlog.protocol.decide import Submission
 from intentlog.protocol.errors import Problem, Unavailable
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
-from intentlog.protocol.operations import AddTombstones, AnyOperation, ExpireGate
+from intentlog.protocol.operations import AddTombstones, ExpireGate
 from intentlog.protocol.rows import IntentKey, NodeKey
 from intentlog.protocol.wire import WIRE_VERSION, Intent, Receipt
 from intentlog.stores.bundle import Stores

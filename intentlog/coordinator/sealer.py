@@ -13,13 +13,13 @@ from intentlog.coordinator import direct
 from intentlog.coordinator.members import changed, checked_members
 from intentlog.coordinator.patience import keep_at, renewing
 from intentlog.protocol import roots
+from intentlog.protocol.catalogue import AnyOperation
 from intentlog.protocol.decide import SEALER, Submission
 from intentlog.protocol.errors import CorruptData, Problem, WriteFailed
 from intentlog.protocol.lifecycle import Status
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
 from intentlog.protocol.nodes import Context, Witness, payload_of
 from intentlog.protocol.operations import (
-    AnyOperation,
     BindEntries,
     Close,
     LeaveUnsealed,

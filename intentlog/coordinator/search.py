@@ -4,7 +4,8 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Self
+from itertools import starmap
+from typing import NamedTuple, Self
 from uuid import UUID
 
 import structlog
@@ -27,6 +28,12 @@ log = structlog.get_logger()
 
 _MATCHES_MAX = 4096
 _SEGMENTS_READ_AT_ONCE = 10
+
+
+class Matches(NamedTuple):
+    found: list[tuple[SegmentRow, Match]]  # Some may be erased.
+    behind: bool
+    lag_seconds: float | None
 
 
 class Search:
@@ -100,8 +107,7 @@ class Search:
                 self._embedders[setting] = await load_embedder(setting, self._endpoint)
         return self._embedders[setting]
 
-    async def find(self, workspace_id: int, asked: SearchRequest) -> Ranking:
-        """Return the best segments. The index only suggests them; Postgres and S3 supply them."""
+    async def match(self, workspace_id: int, asked: SearchRequest) -> Matches:
         database = self._stores.database
         if asked.episode_id is not None:
             await reads.episode(database, workspace_id, asked.episode_id)
@@ -111,14 +117,20 @@ class Search:
         mark = await self.index.read_mark(row.collection)
         behind = lag_seconds is not None or (mark or 0) < row.mark
         if mark is None:  # No indexer has made the collection yet, or made it again.
-            return Ranking([], None, behind, lag_seconds)
+            return Matches([], behind, lag_seconds)
         best = await self._best_matches(row, workspace_id, asked)
         found = await segments.at_positions(database, workspace_id, best)
+        return Matches(
+            [(s, best[s.episode_id, s.sequence_index]) for s in found], behind, lag_seconds
+        )
+
+    async def find(self, workspace_id: int, asked: SearchRequest) -> Ranking:
+        """Return the best segments. The index only suggests them; Postgres and S3 supply them."""
+        found, behind, lag_seconds = await self.match(workspace_id, asked)
         hits: list[Hit] = []
         for start in range(0, len(found), _SEGMENTS_READ_AT_ONCE):
             some = found[start : start + _SEGMENTS_READ_AT_ONCE]
-            reading = (self._hit(s, best[s.episode_id, s.sequence_index]) for s in some)
-            hits += filter(None, await asyncio.gather(*reading))
+            hits += filter(None, await asyncio.gather(*starmap(self._hit, some)))
         return Ranking(sorted(hits, key=lambda hit: -hit.score), None, behind, lag_seconds)
 
     async def _hit(self, segment: SegmentRow, match: Match) -> Hit | None:

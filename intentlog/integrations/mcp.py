@@ -15,6 +15,7 @@ from pydantic import Field
 
 from intentlog import Client, IntentlogError, NotFound, NotSealed, verify_proof
 from intentlog.integrations import mcp_results as results
+from intentlog.protocol.catalogue import AnySegmentType
 from intentlog.protocol.limits import QUERY_CHARS_MAX
 from intentlog.protocol.operations.append import SegmentType
 from intentlog.protocol.text import readable
@@ -80,7 +81,7 @@ class _Tools:
         query: Annotated[str, Field(min_length=1, max_length=QUERY_CHARS_MAX)],
         episode_id: UUID | None = None,
         agent: str | None = None,
-        type: SegmentType | None = None,
+        type: AnySegmentType | None = None,
         since: Instant = None,
         until: Instant = None,
         mode: SearchMode = "hybrid",

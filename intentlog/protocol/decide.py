@@ -1,10 +1,11 @@
 """Decide a batch: check each intent's order, spot repeats, and run the rules.
 
 This is the whole of "once, and in order". The caller reads `Known` under the episodes' locks and
-writes the `Verdict` in the same transaction, so a worker and recovery reach the same result.
+writes the `Verdict` in the same transaction, so a worker and recovery reach the same result. In
+between, it answers whatever the rules ask.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -14,6 +15,7 @@ from uuid import UUID
 import msgspec
 from msgspec.structs import replace
 
+from intentlog.protocol.asking import Asking
 from intentlog.protocol.errors import (
     IntentlogError,
     KeyConflict,
@@ -23,10 +25,11 @@ from intentlog.protocol.errors import (
     Resend,
     WriteFailed,
 )
+from intentlog.protocol.fields import json_text
 from intentlog.protocol.generic.audit import AuditRecord
 from intentlog.protocol.generic.canonical_json import canonical_json
 from intentlog.protocol.named import Named
-from intentlog.protocol.operations.base import Chance, Change, InForce, Situation, Span
+from intentlog.protocol.operations.base import Chance, Change, Desk, Situation, Span, Write
 from intentlog.protocol.queue import Reply
 from intentlog.protocol.rows import (
     NO_EPISODE,
@@ -72,7 +75,6 @@ class Known(NamedTuple):
     outcomes: Mapping[IntentKey, OutcomeRow]
     turns: Mapping[WriterKey, Turn]
     named_rows: Sequence[Row] = ()  # All about the nodes that the intents name.
-    in_force: Mapping[int, InForce] = {}
 
 
 @dataclass
@@ -82,30 +84,33 @@ class Verdict:
     turns: dict[WriterKey, Turn] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     unused_frames: list[int] = field(default_factory=list)  # Offsets that nothing points to.
+    desks: dict[type[Desk], Desk] = field(default_factory=dict)
 
 
 def decide(
     batch_id: int | None,
-    items: Iterable[Item],
+    items: Sequence[Item],
     known: Known,
     chance: Chance,
     failures: Mapping[IntentKey, str],
-) -> Verdict:
+) -> Asking[Verdict]:
     """Decide `items` in turn. Those in `failures` are refused, for the reason given there.
 
     Known repeats alone need no batch, and then `batch_id` is None.
     """
     judge = _Judge(batch_id, known, chance, failures)
+    yield from judge.prepare(items)
     for item in items:
-        judge.verdict.results.append(judge.answer(item))
+        judge.verdict.results.append((yield from judge.answer(item)))
     return judge.verdict
 
 
 def result_of(outcome: OutcomeRow) -> Receipt | Problem:
     episode_id = outcome.node_id if outcome.scope_id == NO_EPISODE else outcome.scope_id
+    details = msgspec.json.decode(outcome.details) if outcome.details else None
     if outcome.code or episode_id is None or outcome.node_id is None:
-        code = outcome.code or Refused.code
-        return Problem(code, outcome.message or "", outcome.rule, outcome.intent_id, episode_id)
+        code, message = outcome.code or Refused.code, outcome.message or ""
+        return Problem(code, message, outcome.rule, outcome.intent_id, episode_id, details)
     content_hash = outcome.content_hash.hex() if outcome.content_hash else None
     return Receipt(
         outcome.intent_id,
@@ -114,6 +119,7 @@ def result_of(outcome: OutcomeRow) -> Receipt | Problem:
         outcome.batch_id,
         outcome.sequence_index,
         content_hash,
+        details,
     )
 
 
@@ -131,22 +137,41 @@ class _Judge:
         self.outcomes = dict(known.outcomes)
         self.turns = known.turns
         self.named = Named(known.named_rows)
-        self.in_force = known.in_force
         self.chance = chance
         self.failures = failures
         self.verdict = Verdict()
 
-    def answer(self, item: Item) -> Receipt | Problem:
-        submission, frame = item
-        first = self.outcomes.get(submission.key)
-        decided_in = first.batch_id if first else self.batch_id or 0
-        ahead, no_earlier_than = self._take_turn(submission, decided_in)
-        if ahead == 0 and first is None and frame is not None and self.batch_id is not None:
-            outcome = self._decide_new(submission, self.batch_id, frame, no_earlier_than)
-            self.outcomes[submission.key] = outcome
-            self.verdict.rows.append(outcome)
-            return result_of(outcome)
+    def prepare(self, items: Sequence[Item]) -> Asking[None]:
+        families: dict[type[Desk], list[Write]] = {}
+        for submission, frame in items:
+            op, key = submission.intent.op, submission.key
+            if op.desk and frame and key not in self.failures:
+                episode = self.episodes.get(submission.intent.episode)
+                write = Write(key.workspace_id, op, submission.content, episode)
+                families.setdefault(op.desk, []).append(write)
+        for kind in sorted(families, key=str):  # Every batch takes their locks in one order.
+            desk = self.verdict.desks[kind] = kind()
+            yield from desk.prepare(families[kind])
 
+    def answer(self, item: Item) -> Asking[Receipt | Problem]:
+        submission, frame = item
+        first, writer = self.outcomes.get(submission.key), submission.writer_key()
+        decided_in = first.batch_id if first else self.batch_id or 0
+        ahead, turn = self._turn(submission, writer, decided_in)
+        if ahead == 0 and first is None and frame is not None and self.batch_id is not None:
+            try:
+                new = yield from self._decide_new(submission, self.batch_id, frame, turn.batch_id)
+            except Resend as later:
+                self.verdict.unused_frames.append(frame.offset)
+                return later.about(submission.key.intent_id, submission.intent.episode).problem()
+            self.outcomes[submission.key] = new
+            self.verdict.rows.append(new)
+            if writer:
+                self.verdict.turns[writer] = turn
+            return result_of(new)
+
+        if ahead == 0 and writer:
+            self.verdict.turns[writer] = turn
         if frame is not None:
             self.verdict.unused_frames.append(frame.offset)
         error: IntentlogError
@@ -169,19 +194,15 @@ class _Judge:
             error = Resend("An earlier write is missing. Send all unanswered writes again.")
         return error.about(submission.key.intent_id, submission.intent.episode).problem()
 
-    def _take_turn(self, submission: Submission, batch_id: int) -> tuple[int, int]:
-        """Move an intent's writer on, if it is that intent's turn.
-
-        Return how far ahead of its turn it is, and the newest batch of the writer's so far.
-        """
-        order, writer = submission.intent.order, submission.writer_key()
+    def _turn(
+        self, submission: Submission, writer: WriterKey | None, batch_id: int
+    ) -> tuple[int, Turn]:
+        """Return how far ahead of its turn an intent is, and its writer's turn after it."""
+        order = submission.intent.order
         if order is None or writer is None:
-            return 0, batch_id
+            return 0, Turn(0, batch_id)
         next_n, last_batch_id = self.verdict.turns.get(writer) or self.turns.get(writer, Turn())
-        ahead, newest = order.n - max(next_n, order.lowest), max(last_batch_id, batch_id)
-        if ahead == 0:
-            self.verdict.turns[writer] = Turn(order.n + 1, newest)
-        return ahead, newest
+        return order.n - max(next_n, order.lowest), Turn(order.n + 1, max(last_batch_id, batch_id))
 
     def _episode_of(self, outcome: OutcomeRow) -> EpisodeRow | None:
         episode = self.episodes.get(outcome.scope_id)
@@ -197,7 +218,7 @@ class _Judge:
 
     def _decide_new(
         self, submission: Submission, batch_id: int, frame: Span, no_earlier_than: int
-    ) -> OutcomeRow:
+    ) -> Asking[OutcomeRow]:
         intent, key = submission.intent, submission.key
         outcome = partial(
             OutcomeRow,
@@ -236,18 +257,22 @@ class _Judge:
             frame=frame,
             now=max(self.now, found.updated_at) if found else self.now,  # Clocks can step back.
             chance=self.chance,
-            in_force=self.in_force,
+            desk=self.verdict.desks[intent.op.desk] if intent.op.desk else None,
         )
         try:
-            change = intent.op.decide(at)
+            decided = intent.op.decide(at)
+            change = decided if isinstance(decided, Change) else (yield from decided)
         except Refused as refusal:
             refused = outcome(code=refusal.code, rule=refusal.rule, message=refusal.message)
+            refused = refused._replace(details=json_text(refusal.details))
             return self._refusal(submission, self._without_frame(refused, frame))
         # An audit record has the id of its intent, and that is how the ledger is put in order.
         self._apply(submission, change, key.intent_id, at.now)
         if change.elsewhere:
             self._apply(submission, change.elsewhere, self.chance.new_id(), at.now)
         committed = outcome(change.node_id, change.sequence_index, change.content_hash)
+        if change.details:
+            committed = committed._replace(details=json_text(change.details))
         return committed if change.keeps_frame else self._without_frame(committed, frame)
 
     def _without_frame(self, outcome: OutcomeRow, frame: Span) -> OutcomeRow:

@@ -8,6 +8,8 @@ from uuid import UUID
 
 import msgspec
 
+from intentlog.protocol.fields import Detail
+
 
 class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     """An error as data."""
@@ -17,6 +19,7 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     rule: str | None = None
     intent_id: UUID | None = None
     episode_id: UUID | None = None
+    details: Detail = None
 
 
 class IntentlogError(Exception):
@@ -35,12 +38,14 @@ class IntentlogError(Exception):
         rule: str | None = None,
         intent_id: UUID | None = None,
         episode_id: UUID | None = None,
+        details: Detail = None,
     ) -> None:
         super().__init__(message)
         self.message = message
         self.rule = rule
         self.intent_id = intent_id
         self.episode_id = episode_id
+        self.details = details
 
     def about(self, intent_id: UUID, episode_id: UUID) -> Self:
         """Name the intent that this error answers."""
@@ -49,7 +54,8 @@ class IntentlogError(Exception):
         return self
 
     def problem(self) -> Problem:
-        return Problem(self.code, self.message, self.rule, self.intent_id, self.episode_id)
+        ids = (self.intent_id, self.episode_id)
+        return Problem(self.code, self.message, self.rule, *ids, self.details)
 
     @staticmethod
     def from_problem(problem: Problem) -> "IntentlogError":
@@ -59,6 +65,7 @@ class IntentlogError(Exception):
             rule=problem.rule,
             intent_id=problem.intent_id,
             episode_id=problem.episode_id,
+            details=problem.details,
         )
         error.code = problem.code
         return error
@@ -197,7 +204,7 @@ class TooSlow(Unavailable):
 
 
 class Resend(IntentlogError):
-    """An earlier write of this writer is missing. Clients handle this; callers never see it."""
+    """An earlier write is missing, or the batch was full. Clients handle this by themselves."""
 
     code = "resend"
 

@@ -23,6 +23,8 @@ SignatureHex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{128}\Z")]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]  # Exact in any language's JSON.
 Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 Metadata = dict[str, Any] | None
+# What a rule adds to its answer. It is kept for ever, so it holds only ids, codes and names.
+Detail = dict[str, Any] | None
 
 
 def json_text(value: object) -> str | None:

@@ -24,6 +24,8 @@ TTL_SECONDS = {
     "tip": 300,
     "workers": 300,
     "reporter": 3600,  # At most. It lasts as long as a lease.
+    "draft": 7 * 86_400,  # At most. Its writer chooses.
+    "drafts": 7 * 86_400,
 }
 
 

@@ -183,6 +183,7 @@ class OutcomeRow(NamedTuple):
     code: str | None = None
     rule: str | None = None
     message: str | None = None
+    details: str | None = None  # JSON text.
 
 
 class DeadLetterRow(NamedTuple):

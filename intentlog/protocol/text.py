@@ -5,12 +5,14 @@ The index stores only a passage's number, so a change to the cutting needs a rei
 
 import json
 
+from intentlog.protocol.catalogue import WORDS_OF
 from intentlog.protocol.limits import INDEXED_CHARS_MAX
 from intentlog.protocol.words import words
 
 # One chat message, kept whole as a JSON object.
 MESSAGE_MEDIA_TYPE = "application/vnd.intentlog.message+json"
 
+_WORDS_OF = {MESSAGE_MEDIA_TYPE: words, **WORDS_OF}
 _BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
 
 PASSAGE_CHARS_MAX = 800
@@ -25,10 +27,10 @@ def readable(content: bytes, media_type: str | None) -> str | None:
         return None
     if _is_binary(content, media_type):
         return None
-    if media_type != MESSAGE_MEDIA_TYPE:
+    if media_type not in _WORDS_OF:
         return text
     try:
-        said = words(json.loads(text))
+        said = _WORDS_OF[media_type](json.loads(text))
     except (ValueError, RecursionError):
         return text
     return said.encode(errors="replace").decode()  # JSON can spell a lone surrogate.

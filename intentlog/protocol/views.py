@@ -6,11 +6,12 @@ from uuid import UUID
 
 import msgspec
 
+from intentlog.protocol.catalogue import AnySegmentType
 from intentlog.protocol.errors import Problem
 from intentlog.protocol.fields import Instant, Name
 from intentlog.protocol.lifecycle import ENDED, UNFINISHED
 from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
-from intentlog.protocol.operations.append import Reference, SegmentType
+from intentlog.protocol.operations.append import Reference
 from intentlog.protocol.wire import Receipt
 
 T = TypeVar("T")
@@ -249,7 +250,7 @@ class SearchRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     limit: Annotated[int, msgspec.Meta(ge=1, le=HITS_MAX)] = 10
     mode: SearchMode = "hybrid"
     agent: Name | None = None
-    type: SegmentType | None = None
+    type: AnySegmentType | None = None
     since: Instant | None = None  # Committed at this time or later...
     until: Instant | None = None  # ...and before this one.
 

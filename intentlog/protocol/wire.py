@@ -6,10 +6,10 @@ from uuid import UUID, uuid5
 
 import msgspec
 
+from intentlog.protocol.catalogue import AnyOperation
 from intentlog.protocol.errors import InvalidRequest, Problem, TooLarge, UnsupportedVersion
-from intentlog.protocol.fields import Count, Label, Metadata, Name, Source, check_metadata
+from intentlog.protocol.fields import Count, Detail, Label, Metadata, Name, Source, check_metadata
 from intentlog.protocol.limits import CONTENT_BYTES_MAX, INTENT_BYTES_MAX
-from intentlog.protocol.operations import AnyOperation
 from intentlog.protocol.rows import NO_EPISODE
 
 WIRE_VERSION: Literal[1] = 1
@@ -69,6 +69,7 @@ class Receipt(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     batch_id: int
     sequence_index: int | None = None
     content_hash: str | None = None
+    details: Detail = None
 
 
 class Answer(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from intentlog.coordinator import direct
+from intentlog.protocol.catalogue import AnyOperation
 from intentlog.protocol.decide import RECOVERY, Submission
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
-from intentlog.protocol.operations import AnyOperation, Erase, FinishIdle
+from intentlog.protocol.operations import Erase, FinishIdle
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.rows import EpisodeRow
 from intentlog.protocol.wire import Receipt

@@ -12,6 +12,7 @@ from intentlog.protocol.decide import RECOVERY
 from intentlog.protocol.errors import IntentlogError, Problem, WriteFailed
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.rows import NodeKey
+from intentlog.recovery.catalogue import FORGETTERS, PURGERS
 from intentlog.recovery.report import Report
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import erasing, erasures, nodes, segments
@@ -54,6 +55,8 @@ async def _release(stores: Stores, work: Work, report: Report) -> None:
         async for node_ids, searchable in _covered(database, work):
             had_points |= searchable
             await erasing.release_nodes(database, work.episode_id, work.workspace_id, node_ids)
+            for forget in FORGETTERS:
+                await forget(stores, work, node_ids)
             owed = await direct.tombstones(
                 stores, RECOVERY, work.workspace_id, work.episode_id, node_ids
             )
@@ -88,6 +91,8 @@ async def _complete(stores: Stores, work: Work, report: Report) -> None:
             await erasures.mark_waiting(stores.database, work, reason)
     else:
         if not report.dry_run:
+            for purge in PURGERS:
+                await purge(stores, work)
             await erasures.mark_complete(stores.database, work)
         report.note("completed", subject_of(work), "no store holds its bytes")
 

@@ -18,6 +18,7 @@ from intentlog.coordinator.search import Search
 from intentlog.protocol.errors import Unavailable
 from intentlog.recovery import tidy
 from intentlog.recovery.ageing import erase_expired, expire_gates, finish_idle
+from intentlog.recovery.catalogue import URGENT, Chore, IsDue
 from intentlog.recovery.erasure import complete_erasures, release_erased, subject_of
 from intentlog.recovery.replay import recover_batches
 from intentlog.recovery.report import Report
@@ -27,7 +28,6 @@ from intentlog.stores.postgres import erasures, stalls
 
 log = structlog.get_logger()
 
-Chore = Callable[[Stores, Report], Awaitable[None]]
 OpenSearch = Callable[[], AbstractAsyncContextManager[Search]]
 
 _TIDYING: Sequence[Chore] = (
@@ -38,7 +38,7 @@ _TIDYING: Sequence[Chore] = (
     tidy.scrub_packs,
     tidy.delete_retired,
 )
-_ERASURE_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 
 async def sweep(
@@ -50,7 +50,7 @@ async def sweep(
     open_search: OpenSearch | None = None,
 ) -> Report:
     """Make one pass. A full one also looks for objects and points that landed very late."""
-    chores = [_end_stalled, recover_batches, *_ageing(ages or Ages()), *_TIDYING]
+    chores = [_end_stalled, recover_batches, *_ageing(ages or Ages()), *URGENT, *_TIDYING]
     if full:
         chores.append(tidy.delete_strays)
     if open_search:
@@ -104,13 +104,16 @@ class Recovery:
     async def run(self, stop: asyncio.Event) -> None:
         # Apart, so that no write waits behind a long clean-up, nor the freeing of a lock behind it.
         rest = partial(pause, stop, self._interval_seconds)
+        rest_until = partial(self._rest_until, stop)
+        loops: list[tuple[Sequence[Chore], Callable[[], Awaitable[None]]]] = [
+            ([_end_stalled], rest),
+            ([partial(recover_batches, alone=self._alone)], rest),
+            (_ageing(self._ages), rest),
+            ([*_TIDYING, complete_erasures], partial(rest_until, erasures.any_due)),
+            *(([chore], partial(rest_until, is_due)) for chore, is_due in URGENT.items()),
+        ]
         async with asyncio.TaskGroup() as tasks:
-            for chores, between in (
-                ([_end_stalled], rest),
-                ([partial(recover_batches, alone=self._alone)], rest),
-                (_ageing(self._ages), rest),
-                ([*_TIDYING, complete_erasures], partial(self._rest_until_an_erasure, stop)),
-            ):
+            for chores, between in loops:
                 tasks.create_task(self._repeat(chores, between, stop))
 
     async def _repeat(
@@ -134,10 +137,10 @@ class Recovery:
             else:
                 await between()
 
-    async def _rest_until_an_erasure(self, stop: asyncio.Event) -> None:
+    async def _rest_until(self, stop: asyncio.Event, is_due: IsDue) -> None:
         end = time.monotonic() + self._interval_seconds
         while not stop.is_set() and time.monotonic() < end:
-            await pause(stop, _ERASURE_POLL_SECONDS)
+            await pause(stop, _POLL_SECONDS)
             with suppress(Unavailable):  # The next pass reports it.
-                if await erasures.any_due(self._stores.database):
+                if await is_due(self._stores.database):
                     return

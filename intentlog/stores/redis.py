@@ -166,6 +166,11 @@ class Queue:
         async with self._call():
             await self._redis.delete(redis_key("tip", episode))
 
+    async def run(self, script: str, keys: Sequence[str], *args: bytes | str | float) -> Any:
+        """Run a script of another module's, under the same deadline as all other calls."""
+        async with self._call():
+            return await self._redis.register_script(script)(keys, args)
+
     async def server_info(self) -> dict[str, Any]:
         async with self._call():
             return dict(await self._redis.info())

@@ -19,7 +19,7 @@ from intentlog.stores.postgres.database import Database
 from intentlog.testing.servers import run, servers
 
 _READY_SECONDS = 120
-_SCOPES = ("read", "write", "erase", "approve", "witness")
+_SCOPES = ("read", "write", "erase", "approve", "govern", "witness")
 
 # No setting of the developer's own deployment or cloud account may reach the service.
 _FOREIGN = ("INTENTLOG_", "AWS_", "OTEL_")

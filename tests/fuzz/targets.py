@@ -40,6 +40,7 @@ from intentlog.protocol.verify import verify_proof
 from intentlog.protocol.wire import Intent, Order
 from intentlog.stores.pack import blank_frames, read_pack, spans, write_pack
 from intentlog.stores.postgres.tokens import Principal
+from tests.support.asking import answered
 
 CHANCE = Chance(uuid4, bytes)
 BATCH = 7
@@ -63,7 +64,7 @@ def entry(data):
     assert [repr(tuple(item)) for item in items] == [
         repr(pair) for pair in zip(written, frames, strict=True)
     ]
-    _, first, repeat = decide(BATCH, items, Known(NOW, {}, {}, {}), CHANCE, {}).results
+    _, first, repeat = answered(decide(BATCH, items, Known(NOW, {}, {}, {}), CHANCE, {})).results
     assert first == repeat
     assert msgspec.json.decode(msgspec.json.encode(first), type=type(first)) == first
     return admitted

@@ -11,6 +11,7 @@ from intentlog.protocol.operations import Open
 from intentlog.protocol.operations.base import Chance, Span
 from intentlog.protocol.rows import IntentKey, OutcomeRow
 from intentlog.protocol.wire import Intent, Order
+from tests.support.asking import answered
 
 
 class Ledger:
@@ -29,9 +30,8 @@ class Ledger:
         self.batches += 10
         items = [Item(s, Span(n, 1)) for n, s in enumerate(submissions)]
         known = self.known._replace(named_rows=self.rows)
-        self.verdict = decide(
-            batch_id or self.batches, items, known, Chance(uuid4, token_bytes), {}
-        )
+        chance = Chance(uuid4, token_bytes)
+        self.verdict = answered(decide(batch_id or self.batches, items, known, chance, {}))
         self.known.episodes.update(self.verdict.episodes)
         self.known.turns.update(self.verdict.turns)
         self.known.outcomes.update({IntentKey(*row[:3]): row for row in self.new(OutcomeRow)})

@@ -1,4 +1,4 @@
-"""The operations: each is a wire type, with its rule as the method `decide`.
+"""The record's operations: each is a wire type, with its rule as the method `decide`.
 
 To add one, write such a class and name it below. The pipeline and recovery need no change.
 """
@@ -19,7 +19,7 @@ from intentlog.protocol.operations.provide import AddContext, DeclareGap
 from intentlog.protocol.operations.seal import BindEntries, LeaveUnsealed, ProposeSeal, SealEpisode
 from intentlog.protocol.operations.signal import AddSignal
 
-AnyOperation = (
+RecordOperation = (
     Open
     | Append
     | AddSignal
@@ -55,7 +55,6 @@ __all__ = [
     "AddSignal",
     "AddTombstones",
     "AddWitness",
-    "AnyOperation",
     "Append",
     "Archive",
     "Attach",
@@ -73,6 +72,7 @@ __all__ = [
     "Open",
     "ProposeSeal",
     "RaiseGate",
+    "RecordOperation",
     "SealEpisode",
     "StorePart",
 ]

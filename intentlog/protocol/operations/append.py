@@ -21,6 +21,8 @@ from intentlog.protocol.rows import EpisodeRow, NodeKey, SegmentRow
 SegmentType = Literal["CONVERSATION", "REASONING", "ARTIFACT", "ANNOTATION"]
 Retention = Literal["PERSISTENT", "EPHEMERAL"]
 
+ROW_HASH = "row_hash"
+
 
 class Reference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """An edge to an earlier segment of the same workspace."""
@@ -30,10 +32,18 @@ class Reference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     node_id: UUID
 
 
-class Append(Operation, frozen=True, tag="append"):
+class SegmentWrite(Operation, frozen=True):
+    """An operation whose content becomes a segment."""
+
     ledger_name = "SEGMENT_COMMIT"
     takes_content = True
 
+    def columns(self, content: bytes, default_agent: str) -> dict[str, Any]:
+        """Return the columns of a segment that are simply what its writer said."""
+        raise NotImplementedError
+
+
+class Append(SegmentWrite, frozen=True, tag="append"):
     type: SegmentType = "CONVERSATION"
     agent: Name | None = None  # The episode's agent, if not given.
     media_type: Name | None = None
@@ -56,7 +66,6 @@ class Append(Operation, frozen=True, tag="append"):
         return gates + [NodeKey(r.episode_id, r.node_id) for r in self.references]
 
     def columns(self, content: bytes, default_agent: str) -> dict[str, Any]:
-        """Return the columns of a segment that are simply what its writer said."""
         return {
             "type": self.type,
             "agent": self.agent or default_agent,
@@ -80,27 +89,39 @@ class Append(Operation, frozen=True, tag="append"):
             check_approval(at, episode, self.approval)
         for reference in self.references:
             at.segment(reference.node_id, reference.episode_id, rule="§4.2")
-        segment = SegmentRow(
-            episode_id=episode.id,
-            sequence_index=index,
-            node_id=at.chance.new_id(),
-            content_hash=sha3(at.content),
-            **self.columns(at.content, episode.agent),
-            intent_id=at.intent_id,
-            batch_id=at.batch_id,
-            frame_offset=at.frame.offset,
-            frame_length=at.frame.length,
-            created_at=at.now,
-            claimed_at_ms=at.claimed_at_ms,
-        )
-        head = _extended(episode, segment)
-        delta = segment_delta(segment) | {
-            "post_root": head.spine_root.hex() if head.spine_root else None,
-            "pre_root": episode.spine_root.hex() if episode.spine_root else None,
-        }
-        return Change(
-            head, delta, segment.node_id, segment.agent, (segment,), index, segment.content_hash
-        )
+        return add_segment(at, episode, at.chance.new_id(), self.columns(at.content, episode.agent))
+
+
+def add_segment(
+    at: Situation,
+    episode: EpisodeRow,
+    node_id: UUID,
+    columns: dict[str, Any],
+    row_hash: bytes | None = None,
+) -> Change:
+    """`row_hash` binds, in the audit chain, a row that the operation keeps beside the segment."""
+    index = episode.segment_count
+    segment = SegmentRow(
+        episode_id=episode.id,
+        sequence_index=index,
+        node_id=node_id,
+        content_hash=sha3(at.content),
+        **columns,
+        intent_id=at.intent_id,
+        batch_id=at.batch_id,
+        frame_offset=at.frame.offset,
+        frame_length=at.frame.length,
+        created_at=at.now,
+        claimed_at_ms=at.claimed_at_ms,
+    )
+    head = _extended(episode, segment)
+    delta = segment_delta(segment) | {
+        "post_root": head.spine_root.hex() if head.spine_root else None,
+        "pre_root": episode.spine_root.hex() if episode.spine_root else None,
+    }
+    if row_hash:
+        delta[ROW_HASH] = row_hash.hex()
+    return Change(head, delta, node_id, segment.agent, (segment,), index, segment.content_hash)
 
 
 def segment_delta(segment: SegmentRow) -> dict[str, object]:

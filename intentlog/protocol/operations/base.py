@@ -1,18 +1,21 @@
 """What every rule is given, and what it gives back."""
 
-from collections.abc import Callable, Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import ClassVar, NamedTuple
 from uuid import UUID
 
 import msgspec
 
+from intentlog.protocol.asking import Asking
 from intentlog.protocol.errors import (
     EpisodeErased,
     EpisodeFinished,
     UnknownEpisode,
     UnknownNode,
 )
+from intentlog.protocol.fields import Detail
 from intentlog.protocol.lifecycle import FIXED
 from intentlog.protocol.named import Named
 from intentlog.protocol.rows import EpisodeRow, NodeKey, NodeRow, Row, SegmentRow
@@ -30,11 +33,19 @@ class Chance(NamedTuple):
     new_bytes: Callable[[int], bytes]  # Fit for secrets.
 
 
-class InForce(NamedTuple):
-    """What a workspace's seals must meet when they commit."""
+class Write(NamedTuple):
+    workspace_id: int
+    op: "Operation"
+    content: bytes
+    episode: EpisodeRow | None  # None if this batch is to open it.
 
-    key_version: int | None = None
-    min_witnesses: int = 0
+
+class Desk(ABC):
+    """What a family of operations keeps for the length of one batch, and then has stored."""
+
+    @abstractmethod
+    def prepare(self, writes: Sequence[Write]) -> Asking[None]:
+        """Lock and read for all of the family's writes at once, before any is decided."""
 
 
 class Situation(msgspec.Struct, frozen=True):
@@ -55,7 +66,7 @@ class Situation(msgspec.Struct, frozen=True):
     frame: Span
     now: datetime
     chance: Chance
-    in_force: Mapping[int, InForce]  # By workspace, for those that the batch seals in.
+    desk: Desk | None
 
     def episode(self, episode_id: UUID | None = None) -> EpisodeRow:
         """Return the intent's episode, or another. A stranger's looks as if it did not exist."""
@@ -123,6 +134,7 @@ class Change(msgspec.Struct, frozen=True):
     content_hash: bytes | None = None
     keeps_frame: bool = True
     elsewhere: "Change | None" = None  # To a second episode, in the same commit.
+    details: Detail = None
 
 
 class Operation(
@@ -133,6 +145,7 @@ class Operation(
     opens_episode: ClassVar[bool] = False
     takes_content: ClassVar[bool] = False
     by_person: ClassVar[bool] = False  # Whether the audit chain names its agent as a human.
+    desk: ClassVar[type[Desk] | None] = None
 
     def names(self, episode_id: UUID) -> Iterable[NodeKey]:
         """Return the nodes that the rule will ask about. An episode is named by its id, twice."""
@@ -142,10 +155,17 @@ class Operation(
         """Return what a repeat must say again to be the same write."""
         return self
 
+    def compared(self, content: bytes) -> bytes:
+        """Return that part of the content. Content of a wrong shape raises `InvalidRequest`."""
+        return content
+
     def hides_content(self) -> bool:
         """Is the content salted, so that no plain digest of it may outlive it?"""
         return False
 
-    def decide(self, at: Situation) -> Change:
-        """Return what the operation changes, or raise `Refused`."""
+    def decide(self, at: Situation) -> Change | Asking[Change]:
+        """Return what the operation changes, or raise `Refused`.
+
+        `Resend` leaves the intent undecided, for a batch that has less to do.
+        """
         raise TypeError(f"{type(self).__name__} has no rule")

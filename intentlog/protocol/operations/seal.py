@@ -7,6 +7,7 @@ from uuid import UUID
 from msgspec.structs import replace
 
 from intentlog.protocol import context, roots
+from intentlog.protocol.asking import Asking, Question, ask
 from intentlog.protocol.errors import Refused, WrongStatus
 from intentlog.protocol.lifecycle import Status
 from intentlog.protocol.nodes import (
@@ -18,10 +19,21 @@ from intentlog.protocol.nodes import (
     payload_of,
 )
 from intentlog.protocol.operations.adding import add_nodes, new_node
-from intentlog.protocol.operations.base import Change, InForce, Operation, Situation
+from intentlog.protocol.operations.base import Change, Operation, Situation
 from intentlog.protocol.rows import BindingRow, EpisodeRow, NodeKey, NodeRow, Row, SealRow
 from intentlog.protocol.trust.signature import SealSignature
 from intentlog.protocol.trust.witness import distinct_count
+
+
+class InForce(NamedTuple):
+    """What a workspace's seals must meet when they commit."""
+
+    key_version: int | None = None
+    min_witnesses: int = 0
+
+
+class InForceIn(Question[InForce], frozen=True):
+    workspace_id: int
 
 
 class Unbound(NamedTuple):
@@ -102,12 +114,12 @@ class SealEpisode(Operation, frozen=True, tag="seal"):
     def names(self, episode_id: UUID) -> Iterable[NodeKey]:
         return [NodeKey(episode_id, node_id) for node_id in self.witness_ids]
 
-    def decide(self, at: Situation) -> Change:
+    def decide(self, at: Situation) -> Asking[Change]:
         episode, seal = _sealable(at, self.components)
         found = (at.node(node_id) for node_id in self.witness_ids)
         records = [payload_of(node, Witness).record for node in found if isinstance(node, NodeRow)]
         # The key or the policy may have changed since the sealer's round began.
-        in_force = at.in_force.get(episode.workspace_id, InForce())
+        in_force = (yield from ask(InForceIn(episode.workspace_id))) or InForce()
         if (self.signature.key_version if self.signature else None) != in_force.key_version:
             raise Refused(f"Episode {episode.id} is not signed with the newest key.", rule="G-15")
         needed = max(self.min_witnesses, in_force.min_witnesses)

@@ -11,7 +11,7 @@ from intentlog.protocol.fields import json_text
 from intentlog.protocol.generic.audit import AuditRecord
 from intentlog.protocol.generic.merkle import append_leaf
 from intentlog.protocol.limits import CONTENT_BYTES_MAX
-from intentlog.protocol.operations.append import segment_delta
+from intentlog.protocol.operations.append import ROW_HASH, segment_delta
 from intentlog.protocol.rows import NO_EPISODE, NodeRow, SegmentRow
 from intentlog.protocol.verify import evidence, remarks
 from intentlog.protocol.verify.document import SealRecord
@@ -55,6 +55,7 @@ class Members:
         else:
             self._frontier, self._root = append_leaf(self._leaf_count, self._frontier, leaf)
             self._leaf_count += 1
+        delta.pop(ROW_HASH, None)  # That row is not in a bundle.
         expected = segment_delta(row) | {
             "pre_root": pre_root,
             "post_root": self._root.hex() or None,

@@ -9,7 +9,7 @@ from uuid import UUID
 from intentlog.protocol.generic.audit import AuditRecord, backdated, broken_link
 from intentlog.protocol.nodes import has_frame, node_hash
 from intentlog.protocol.operations import Append
-from intentlog.protocol.operations.append import segment_delta
+from intentlog.protocol.operations.append import ROW_HASH, segment_delta
 from intentlog.protocol.rows import NodeRow, SegmentRow
 from intentlog.stores.postgres import nodes, segments, trails
 from intentlog.stores.postgres.database import Database
@@ -94,6 +94,7 @@ class _Walk:
         if record.delta_type == Append.ledger_name:
             self.spine_root = delta.pop("post_root")
             del delta["pre_root"]
+            delta.pop(ROW_HASH, None)
             self._segment_count += 1
             return await self._segment_fault(record, delta, await anext(self._segments, None))
         for digest in delta.get("node_hashes", ()):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from intentlog.protocol.fields import json_text
-from intentlog.protocol.operations import Append
 from intentlog.protocol.operations.adding import Described
+from intentlog.protocol.operations.append import SegmentWrite
 from intentlog.protocol.rows import NodeRow, SegmentRow
 from intentlog.recovery.check.findings import Finding, Kind
 from intentlog.recovery.frames import Frame
@@ -42,7 +42,7 @@ def _node_disagreements(node: NodeRow, frame: Frame) -> list[str]:
 
 def _disagreements(segment: SegmentRow, frame: Frame) -> list[str]:
     intent, op = frame.submission.intent, frame.submission.intent.op
-    if not isinstance(op, Append):
+    if not isinstance(op, SegmentWrite):
         return ["frame_offset"]
     expected = {
         "episode_id": intent.episode,

@@ -7,8 +7,8 @@ from uuid import UUID
 
 from msgspec.structs import astuple
 
+from intentlog.protocol.asking import Asking
 from intentlog.protocol.decide import Item, Known, Submission, Verdict
-from intentlog.protocol.operations import SealEpisode
 from intentlog.protocol.rows import (
     EpisodeRow,
     ErasureRow,
@@ -18,7 +18,8 @@ from intentlog.protocol.rows import (
     Turn,
     WriterKey,
 )
-from intentlog.stores.postgres import erasing, nodes, tables, trust
+from intentlog.stores.postgres import catalogue, erasing, nodes, tables
+from intentlog.stores.postgres.answers import answered
 from intentlog.stores.postgres.database import Connection, Database
 from intentlog.stores.postgres.tables import id_array, opaque
 
@@ -40,7 +41,7 @@ async def commit(
     database: Database,
     batch_id: int | None,
     items: Sequence[Item],
-    decide: Callable[[Known], Verdict],
+    decide: Callable[[Known], Asking[Verdict]],
     *,
     rehearse: bool = False,
 ) -> Verdict | None:
@@ -56,7 +57,7 @@ async def commit(
         ):
             return None
         known = await _lock_and_read(tx, items)
-        verdict = decide(known)
+        verdict = await answered(tx, catalogue.ANSWERERS, decide(known))
         await _write(tx, batch_id, known, verdict)
     return verdict
 
@@ -90,14 +91,12 @@ async def _lock_and_read(tx: Connection, items: Sequence[Item]) -> Known:
     if absent and await tx.fetch("SELECT FROM intentlog.episodes WHERE id = ANY($1)", absent):
         # It was opened while we read, so we may have seen its open's outcome without its row.
         return await _lock_and_read(tx, items)
-    sealing = {s.key.workspace_id for s in submissions if isinstance(s.intent.op, SealEpisode)}
     return Known(
         now=now,
         episodes={row["id"]: tables.episode_row(row) for row in episodes},
         outcomes=outcomes,
         turns=turns,
         named_rows=await nodes.all_about(tx, node_keys) if node_keys else (),
-        in_force=await trust.in_force(tx, list(sealing)) if sealing else {},
     )
 
 
@@ -140,6 +139,8 @@ async def _write(tx: Connection, batch_id: int | None, known: Known, verdict: Ve
         by_type[type(row)].append(row)
     for row_type in tables.TABLES:
         await writes.insert(row_type, by_type[row_type])
+    for kind, desk in verdict.desks.items():
+        await catalogue.SAVERS[kind](writes, desk)
 
     if verdict.turns:
         writes.add(

@@ -11,12 +11,12 @@ from intentlog.stores.postgres.tables import TABLES, columns, pages
 _KEYS = "unnest($1::uuid[], $2::uuid[]) AS k(episode_id, node_id)"
 
 
-def is_erased(alias: str) -> str:
+def is_erased(alias: str, id_column: str = "node_id") -> str:
     """Return the SQL that is true of a row whose node, or whole episode, has an erasure."""
     return f"""EXISTS (
         SELECT FROM intentlog.nodes erasure
         WHERE erasure.episode_id = {alias}.episode_id AND erasure.type = 'erasure'
-          AND erasure.subject_id IN ({alias}.node_id, {alias}.episode_id) OFFSET 0
+          AND erasure.subject_id IN ({alias}.{id_column}, {alias}.episode_id) OFFSET 0
     )"""
 
 

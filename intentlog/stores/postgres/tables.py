@@ -118,16 +118,19 @@ class Writes:
         self._statements.append((sql, len(self._arguments)))
         self._arguments += arguments
 
-    async def insert(self, row_type: type, rows: Sequence[tuple[Any, ...]]) -> None:
+    async def insert(
+        self, row_type: type, rows: Sequence[tuple[Any, ...]], table: str | None = None
+    ) -> None:
+        table = table or TABLES[row_type]
         if len(rows) >= _COPY_ROWS_MIN:
-            schema, table = TABLES[row_type].split(".")
+            schema, name = table.split(".")
             await self._tx.copy_records_to_table(
-                table, schema_name=schema, columns=list(_fields(row_type)), records=rows
+                name, schema_name=schema, columns=list(_fields(row_type)), records=rows
             )
         elif rows:
             fields = _fields(row_type)
             rows_sql = _unnest(row_type, tuple(fields))
-            sql = f"INSERT INTO {TABLES[row_type]} ({columns(row_type)}) {rows_sql}"
+            sql = f"INSERT INTO {table} ({columns(row_type)}) {rows_sql}"
             self.add(sql, *map(_array, fields.values(), zip(*rows, strict=True)))
 
     def update_heads(self, old: Sequence[EpisodeRow], new: Sequence[EpisodeRow]) -> None:

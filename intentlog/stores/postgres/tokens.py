@@ -10,7 +10,7 @@ from intentlog.protocol.errors import Forbidden, InvalidRequest, NotFound, Unaut
 from intentlog.protocol.generic.encoding import sha3
 from intentlog.stores.postgres.database import Database
 
-SCOPES = ("read", "write", "erase", "approve", "witness", "operate")
+SCOPES = ("read", "write", "erase", "approve", "govern", "witness", "operate")
 
 _INFO = """
     SELECT t.id, w.name, t.scopes, t.created_at, t.revoked_at

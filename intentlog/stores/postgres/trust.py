@@ -5,11 +5,13 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
+from intentlog.protocol.asking import Answers
 from intentlog.protocol.errors import NotFound
-from intentlog.protocol.operations.base import InForce
+from intentlog.protocol.operations.seal import InForce, InForceIn
 from intentlog.protocol.roots import SPINE_ALGORITHM_VERSION
 from intentlog.protocol.trust.anchor import AnchorRecord
-from intentlog.stores.postgres.database import Connection, Database
+from intentlog.stores.postgres.answers import Source
+from intentlog.stores.postgres.database import Database
 
 # True of an episode `e` whose root is proposed.
 PROPOSED = "e.status = 'CLOSING_PENDING_SEAL' AND e.episode_root_hash IS NOT NULL"
@@ -86,15 +88,15 @@ async def terms(database: Database, episode_ids: Sequence[UUID]) -> dict[UUID, T
     return {row[0]: Terms(*row[1:]) for row in rows}
 
 
-async def in_force(tx: Connection, workspace_ids: Sequence[int]) -> dict[int, InForce]:
-    rows = await tx.fetch(
+async def in_force(source: Source, questions: list[InForceIn]) -> Answers:
+    rows = await source.fetch(
         """
         SELECT id, (SELECT max(version) FROM intentlog.signing_keys), min_witnesses
         FROM intentlog.workspaces WHERE id = ANY($1)
         """,
-        workspace_ids,
+        [question.workspace_id for question in questions],
     )
-    return {row[0]: InForce(*row[1:]) for row in rows}
+    return {InForceIn(row[0]): InForce(*row[1:]) for row in rows}
 
 
 async def set_anchoring(database: Database, on: bool) -> bool:

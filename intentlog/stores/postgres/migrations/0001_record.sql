@@ -134,6 +134,7 @@ CREATE TABLE intentlog.outcomes (
     code           text,
     rule           text,
     message        text,
+    details        text,
     PRIMARY KEY (scope_id, intent_id, workspace_id),
     CHECK ((code IS NULL) = (node_id IS NOT NULL))
 );

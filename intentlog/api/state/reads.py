@@ -1,0 +1,130 @@
+"""The routes that read the tree, its history and its entries."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from intentlog.api.openapi import describe
+from intentlog.api.requests import GateWatcher, Limit, Reader
+from intentlog.api.state.calls import answer, asked, workspace_of
+from intentlog.coordinator.state import entries, history, trees
+from intentlog.protocol.state import queries as q
+from intentlog.protocol.state import views as v
+from intentlog.protocol.state.ancestry import unknown_ref
+from intentlog.protocol.state.errors import (
+    InvalidPath,
+    InvalidValue,
+    TooCostly,
+    UnknownDraft,
+    UnknownPath,
+    UnknownRef,
+)
+from intentlog.protocol.state.limits import WORD_CHARS_MAX
+from intentlog.protocol.state.rows import HELD
+from intentlog.protocol.views import Page
+
+router = APIRouter()
+
+_AT_A_PATH = [InvalidPath, UnknownRef, UnknownPath, TooCostly]
+_COMPARING = [InvalidPath, UnknownRef, UnknownDraft, TooCostly]
+
+
+@router.post("/value")
+@describe(
+    "Get the value at a path", v.Reading, body=q.ValueQuery, errors=[*_AT_A_PATH, UnknownDraft]
+)
+async def get_value(caller: Reader, request: Request) -> Response:
+    return answer(await trees.read(*await asked(caller, request, q.ValueQuery)))
+
+
+@router.post("/children")
+@describe(
+    "List a map's keys, or a list's items", Page[v.Child], body=q.PathQuery, errors=_AT_A_PATH
+)
+async def list_children(caller: Reader, request: Request) -> Response:
+    """Keys are sorted within a page, but not from one page to the next."""
+    return answer(await trees.children(*await asked(caller, request, q.PathQuery)))
+
+
+@router.post("/diff")
+@describe("Compare two trees", Page[v.Difference], body=q.DiffQuery, errors=_COMPARING)
+async def get_diff(caller: Reader, request: Request) -> Response:
+    """A diff has one page, so `next` is null."""
+    return answer(await trees.diff(*await asked(caller, request, q.DiffQuery)))
+
+
+@router.post("/preview")
+@describe("See what a merge would do", v.Preview, body=q.PreviewQuery, errors=_COMPARING)
+async def preview_merge(caller: Reader, request: Request) -> Response:
+    return answer(await trees.preview(*await asked(caller, request, q.PreviewQuery)))
+
+
+@router.get("/branches")
+@describe("List the branches, by name", Page[v.BranchInfo])
+async def list_branches(
+    caller: Reader,
+    cursor: Annotated[str, Query(max_length=WORD_CHARS_MAX, pattern=r"^[^\x00]*$")] = "",
+    limit: Limit = 100,
+) -> Response:
+    return answer(await history.branches(workspace_of(caller), cursor, limit))
+
+
+@router.get("/commits/{commit_id}")
+@describe("Get a commit, by its id or the start of it", v.Commit, errors=[UnknownRef])
+async def get_commit(
+    caller: GateWatcher, commit_id: Annotated[str, Path(max_length=36)]
+) -> Response:
+    """With the scope `approve` alone, only a held one."""
+    workspace = workspace_of(caller)
+    row = await history.row_with(workspace, commit_id)
+    if row.outcome != HELD and "read" not in caller.scopes:
+        raise unknown_ref(commit_id)
+    [commit] = await history.views(workspace, [row])
+    return answer(commit)
+
+
+@router.post("/log")
+@describe(
+    "List a ref's ancestors, newest first", Page[v.Commit], body=q.LogQuery, errors=[UnknownRef]
+)
+async def list_log(caller: Reader, request: Request) -> Response:
+    """With a filter, a page can be empty and still have a `next`."""
+    return answer(await history.log(*await asked(caller, request, q.LogQuery)))
+
+
+@router.post("/history")
+@describe(
+    "List the commits that changed a path", Page[v.Commit], body=q.PathQuery, errors=_AT_A_PATH
+)
+async def list_history(caller: Reader, request: Request) -> Response:
+    """Newest first, following first parents. The first is the path's blame."""
+    return answer(await history.changes(*await asked(caller, request, q.PathQuery)))
+
+
+@router.post("/replay")
+@describe("List every commit, in the order of the clock", Page[v.Commit], body=q.ReplayQuery)
+async def replay(caller: Reader, request: Request) -> Response:
+    """A poller passes the last clock that it saw as `since`, and misses nothing."""
+    return answer(await history.replay(*await asked(caller, request, q.ReplayQuery)))
+
+
+@router.post("/entries")
+@describe(
+    "List entries, in the order written", Page[v.Entry], body=q.EntriesQuery, errors=[InvalidValue]
+)
+async def list_entries(caller: Reader, request: Request) -> Response:
+    return answer(await entries.read(*await asked(caller, request, q.EntriesQuery)))
+
+
+@router.post("/attune")
+@describe("Rank the live entries for one agent", v.Attunement, body=q.AttuneQuery)
+async def attune(caller: Reader, request: Request) -> Response:
+    workspace, query = await asked(caller, request, q.AttuneQuery)
+    return answer(await entries.attune(workspace, caller.search, query))
+
+
+@router.post("/reckon")
+@describe("Attune, and find where the entries disagree", v.Attunement, body=q.AttuneQuery)
+async def reckon(caller: Reader, request: Request) -> Response:
+    workspace, query = await asked(caller, request, q.AttuneQuery)
+    return answer(await entries.reckon(workspace, caller.search, query))

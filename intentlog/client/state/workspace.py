@@ -1,0 +1,47 @@
+"""`log.state`."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Unpack
+from uuid import uuid4
+
+from intentlog.client.state.committing import Committer
+from intentlog.client.state.reading import StateReader
+from intentlog.client.state.saying import CommitOptions, Ref
+from intentlog.protocol.operations import Finish, Open
+from intentlog.protocol.state.receipts import CommitReceipt
+from intentlog.protocol.state.rows import MAIN
+
+OPERATOR = "operator"  # The agent of a commit that names none, and is in no agent's episode.
+
+
+class State(StateReader):
+    """A workspace's shared state. Each change made here has an episode of its own."""
+
+    async def branch(
+        self,
+        name: str,
+        start: Ref = MAIN,
+        *,
+        intent: str = "Make a branch",
+        **options: Unpack[CommitOptions],
+    ) -> CommitReceipt:
+        return await self._alone(lambda e: e.branch(name, start, intent=intent, **options), options)
+
+    async def delete_branch(
+        self, name: str, *, intent: str = "Delete a branch", **options: Unpack[CommitOptions]
+    ) -> CommitReceipt:
+        """Delete a branch's name. Its commits stay."""
+        return await self._alone(lambda e: e.delete_branch(name, intent=intent, **options), options)
+
+    async def _alone(
+        self, commit: Callable[[Committer], Awaitable[CommitReceipt]], options: CommitOptions
+    ) -> CommitReceipt:
+        outbox, timeout = self._session.outbox, options.get("timeout")
+        opening = partial(Open, options.get("agent") or OPERATOR, "A change of branches")
+        pending = await outbox.submit(uuid4(), opening, b"", options.get("key"), timeout)
+        episode = Committer(self._session, (await pending.result(timeout)).episode_id)
+        try:
+            return await commit(episode)
+        finally:
+            await outbox.submit(episode.id, Finish, b"", None, timeout, urgent=True)

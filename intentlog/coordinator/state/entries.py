@@ -1,0 +1,116 @@
+"""Read entries: all of them in order, or those that matter most to one agent."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from uuid import UUID
+
+import msgspec
+from msgspec.structs import replace
+
+from intentlog.coordinator.search import Search
+from intentlog.coordinator.state import drafts
+from intentlog.coordinator.state.workspace import SCANNED_MAX, Workspace, clock_in, fitting
+from intentlog.protocol.errors import InvalidRequest, TooLarge
+from intentlog.protocol.limits import HITS_MAX, PAGE_BYTES_MAX
+from intentlog.protocol.state import attune as rules
+from intentlog.protocol.state.attune import Candidate
+from intentlog.protocol.state.errors import UnknownDraft
+from intentlog.protocol.state.queries import AttuneQuery, EntriesQuery
+from intentlog.protocol.state.rows import CommitRow
+from intentlog.protocol.state.values import canonical, from_json
+from intentlog.protocol.state.views import Attunement, Entry
+from intentlog.protocol.state.why import explains
+from intentlog.protocol.views import Page, SearchRequest
+from intentlog.stores.postgres.state import commits, entries
+from intentlog.stores.postgres.state.entries import Audience
+
+
+async def read(workspace: Workspace, asked: EntriesQuery) -> Page[Entry]:
+    where = {name: canonical(from_json(value)) for name, value in asked.where.items()}
+    topic = asked.where.get("topic")
+    on_topic = topic.encode() if isinstance(topic, str) else None
+    count = SCANNED_MAX if len(where) > (on_topic is not None) else asked.limit
+    after = clock_in(asked.cursor) if asked.cursor else 0
+    written = await entries.written(workspace.database, workspace.id, on_topic, after, count + 1)
+    if not (rows := fitting(written[:count])):
+        return Page([], None)
+    seen = await entries.views(workspace.database, workspace.id, rows)
+    found = [entry for entry in seen if _has(entry, where)][: asked.limit]
+    last = found[-1].clock if len(found) == asked.limit else rows[-1].clock
+    return Page(found, str(last) if last < written[-1].clock else None)
+
+
+def _has(entry: Entry, where: Mapping[str, bytes]) -> bool:
+    fields = entry.entry if isinstance(entry.entry, dict) else {}
+    return all(name in fields and canonical(fields[name]) == where[name] for name in where)
+
+
+async def attune(workspace: Workspace, search: Search, asked: AttuneQuery) -> Attunement:
+    database = workspace.database
+    clock, roles = (
+        await commits.clock(database, workspace.id),
+        await entries.roles(database, workspace.id),
+    )
+    role = asked.role or roles.get(asked.agent)
+    peers = [agent for agent in roles if roles[agent] == role]
+    topic = None if asked.topic is None else asked.topic.encode()
+    audience = Audience(workspace.id, asked.since, clock, asked.agent, topic)
+    rows = {
+        row.clock: row for row in await entries.newest(database, audience, peers, asked.max_units)
+    }
+    matched, behind = await _matched(workspace, search, audience, asked.about)
+    own = await _own_drafts(workspace, asked)
+
+    candidates = [
+        Candidate(row.entry_id or row.id, row.clock, row.agent, row.explained, matched.get(row, 0))
+        for row in {*rows.values(), *matched}
+    ]
+    candidates += (Candidate(e.id, e.clock, e.agent, explains(e.intent or "")) for e in own)
+    scores = rules.ranked(candidates, asked, set(peers))
+    chosen = [row for row in {*rows.values(), *matched} if row.entry_id in scores]
+    if len(fitting(chosen)) < len(chosen):
+        raise _too_much("Lower `max_units`.")
+    by_id = {
+        entry.id: entry for entry in (*own, *await entries.views(database, workspace.id, chosen))
+    }
+    found = [replace(by_id[id_], score=score) for id_, score in scores.items()]
+    return Attunement(found, [], clock, behind)
+
+
+async def reckon(workspace: Workspace, search: Search, asked: AttuneQuery) -> Attunement:
+    found = await attune(workspace, search, asked)
+    return replace(found, disagreements=rules.disagreements(found.entries))
+
+
+async def _matched(
+    workspace: Workspace, search: Search, audience: Audience, about: str | None
+) -> tuple[dict[CommitRow, float], bool]:
+    """Return how well the best entries match, and whether the index is behind."""
+    if about is None:
+        return {}, False
+    asked = SearchRequest(about, limit=HITS_MAX, mode="meaning", type="ENTRY")
+    try:
+        found, behind, _ = await search.match(workspace.id, asked)
+    except InvalidRequest:  # The index has only keywords.
+        found, behind, _ = await search.match(workspace.id, replace(asked, mode="keyword"))
+    scores: dict[UUID, float] = {segment.node_id: match.score for segment, match in found}
+    said = await entries.said_in(workspace.database, audience, list(scores))
+    return {row: scores[commit_id] for commit_id, row in said}, behind
+
+
+async def _own_drafts(workspace: Workspace, asked: AttuneQuery) -> list[Entry]:
+    found, size = [], 0
+    for info in await drafts.live(workspace):
+        if info.is_entry and info.agent == asked.agent and info.clock > asked.since:
+            with suppress(UnknownDraft):
+                draft = await drafts.stored(workspace, info.id)
+                if asked.topic in (None, (entry := draft.as_entry()).entry.get("topic")):
+                    found.append(entry)
+                    size += len(msgspec.json.encode(draft))
+        if size > PAGE_BYTES_MAX:
+            raise _too_much("Name a topic, or discard some of the agent's drafts.")
+    return found
+
+
+def _too_much(advice: str) -> TooLarge:
+    return TooLarge(f"These entries take more than {PAGE_BYTES_MAX:,} bytes. {advice}")

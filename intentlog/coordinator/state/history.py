@@ -1,0 +1,110 @@
+"""Read commits: a ref's ancestors, those that changed a path, or all of them in order."""
+
+from collections.abc import Iterable, Sequence
+
+from intentlog.coordinator.state.workspace import (
+    SCANNED_MAX,
+    Workspace,
+    bad_cursor,
+    clock_in,
+    fitting,
+)
+from intentlog.protocol.asking import Asking
+from intentlog.protocol.state import blame, paths, reading
+from intentlog.protocol.state.ancestry import branch_named, id_range, resolve, unknown_ref
+from intentlog.protocol.state.memory import Memory
+from intentlog.protocol.state.queries import LogQuery, PathQuery, ReplayQuery
+from intentlog.protocol.state.rows import CommitRow, Revision, RevisionAt
+from intentlog.protocol.state.views import BranchInfo, Commit
+from intentlog.protocol.views import Page
+from intentlog.stores.postgres.state import commits
+
+_CHANGES_MAX = 25  # To a page, as each takes several round trips to find.
+_PARENTS_AT_ONCE = 64
+
+
+async def row_with(workspace: Workspace, prefix: str) -> CommitRow:
+    ids = id_range(prefix)
+    rows = await commits.with_ids(workspace.database, workspace.id, *ids) if ids else []
+    if len(rows) != 1:
+        raise unknown_ref(prefix, ambiguous=bool(rows))
+    return rows[0]
+
+
+async def row_at(workspace: Workspace, ref: str) -> CommitRow | None:
+    """Return the commit that a ref names, or None if it is a branch that has none yet."""
+    if branch := await workspace.ask(branch_named, ref):
+        rows = await commits.at_clocks(workspace.database, workspace.id, [branch.head.clock])
+        return next(iter(rows), None)
+    return await row_with(workspace, ref)
+
+
+async def branches(workspace: Workspace, after: str, limit: int) -> Page[BranchInfo]:
+    found = await commits.branches(workspace.database, workspace.id, after, limit + 1)
+    return Page(found[:limit], found[limit - 1].name if len(found) > limit else None)
+
+
+async def log(workspace: Workspace, asked: LogQuery) -> Page[Commit]:
+    """A cursor is the clocks of the revisions that have been reached, but not looked at."""
+    if asked.cursor:
+        start = set(map(clock_in, asked.cursor.split(",")))
+    else:
+        start = {(await workspace.ask(resolve, asked.ref)).clock} - {0}
+    count = SCANNED_MAX if asked.filters() else asked.limit
+    rows = fitting(await _ancestors(workspace, start, count))
+    found = list(filter(asked.passes, await views(workspace, rows)))[: asked.limit]
+    if len(found) == asked.limit:
+        rows = [row for row in rows if row.clock >= found[-1].clock]
+    return Page(found, ",".join(map(str, sorted(_beyond(start, rows)))) or None)
+
+
+async def _ancestors(workspace: Workspace, start: set[int], count: int) -> list[CommitRow]:
+    rows: list[CommitRow] = []
+    fetched: dict[int, CommitRow] = {}
+    while start and len(rows) < count:
+        if (clock := max(start)) not in fetched:
+            wanted = min(_PARENTS_AT_ONCE, count - len(rows))
+            line = await commits.first_parents(workspace.database, workspace.id, clock, wanted)
+            if not line:
+                raise bad_cursor()
+            fetched |= {row.clock: row for row in line}
+        rows.append(fetched[clock])
+        start = _beyond(start, rows[-1:])
+    return rows
+
+
+def _beyond(start: set[int], seen: Iterable[CommitRow]) -> set[int]:
+    reached = set(start)
+    for row in seen:
+        reached |= {row.parent, row.other_parent}
+        reached -= {row.clock, 0}
+    return reached
+
+
+async def changes(workspace: Workspace, asked: PathQuery) -> Page[Commit]:
+    path, limit = paths.parse(asked.path), min(asked.limit, _CHANGES_MAX)
+
+    def find(memory: Memory, workspace_id: int) -> Asking[list[Revision]]:
+        if asked.cursor:
+            start = yield from memory.recall(RevisionAt(workspace_id, clock_in(asked.cursor)))
+        else:
+            start = yield from resolve(memory, workspace_id, asked.ref)
+            yield from reading.cell_at(memory, start.root(workspace_id), path)
+        if start is None:
+            raise bad_cursor()
+        return (yield from blame.changes(memory, workspace_id, start, path, limit + 1))
+
+    clocks = [revision.clock for revision in await workspace.ask(find)]
+    rows = fitting(await commits.at_clocks(workspace.database, workspace.id, clocks[:limit]))
+    return Page(await views(workspace, rows), next(map(str, clocks[len(rows) :]), None))
+
+
+async def replay(workspace: Workspace, asked: ReplayQuery) -> Page[Commit]:
+    since = clock_in(asked.cursor) if asked.cursor else asked.since
+    found = await commits.replayed(workspace.database, workspace.id, asked, since, asked.limit + 1)
+    rows = fitting(found[: asked.limit])
+    return Page(await views(workspace, rows), str(rows[-1].clock) if found[len(rows) :] else None)
+
+
+async def views(workspace: Workspace, rows: Sequence[CommitRow]) -> list[Commit]:
+    return await commits.views(workspace.database, workspace.id, rows)

@@ -1,0 +1,216 @@
+"""The rule of a commit: build its verb's ops, put them to the guard, and record the result."""
+
+from typing import NamedTuple
+from uuid import UUID
+
+import msgspec
+from msgspec.structs import replace
+
+from intentlog.protocol.asking import Asking
+from intentlog.protocol.operations.append import add_segment
+from intentlog.protocol.operations.base import Change, Situation
+from intentlog.protocol.state import cells, paths, projection
+from intentlog.protocol.state.ancestry import EMPTY, branch_named, resolve, revision_at, unknown_ref
+from intentlog.protocol.state.desk import StateDesk
+from intentlog.protocol.state.editor import Editor
+from intentlog.protocol.state.errors import (
+    Denied,
+    IntentTooShort,
+    InvalidConfidence,
+    Reason,
+    UnknownDraft,
+)
+from intentlog.protocol.state.guard.judge import Rules, judge, rules_of
+from intentlog.protocol.state.job import Author, Job
+from intentlog.protocol.state.limits import WORD_CHARS_MAX
+from intentlog.protocol.state.rows import (
+    APPLIED,
+    FAST_FORWARD,
+    HELD,
+    MAIN,
+    NO_OP,
+    Branch,
+    CommitRow,
+    HoldRow,
+    Notes,
+    SpentBy,
+    ValueRow,
+)
+from intentlog.protocol.state.verbs import AnyVerb
+from intentlog.protocol.state.verbs.base import cannot
+from intentlog.protocol.state.verbs.entries import standing
+from intentlog.protocol.state.verbs.writes import check_unchanged
+from intentlog.protocol.state.why import Why, explains
+
+_PATHS_NOTED = 20
+_REASONS_SHOWN = 5
+
+
+class Proposal(NamedTuple):
+    author: Author
+    why: Why
+    change: AnyVerb
+    draft_id: UUID | None
+    held: CommitRow | None = None  # If a person has approved it, and it is now being released.
+
+
+def commit(at: Situation, proposal: Proposal, columns: dict[str, object]) -> Asking[Change]:
+    desk, episode, held = StateDesk.of(at), at.open_episode(), proposal.held
+    job, branch, value_rows = yield from _begin(at, desk, proposal)
+    rules = yield from rules_of(job.memory, job.main)
+    yield from _check(job, rules, proposal)
+    yield from proposal.change.build(job)
+    reasons = yield from judge(job, rules, thorough=held is not None)
+    if held and not proposal.change.creates_branch:
+        then = yield from revision_at(job.memory, job.workspace_id, held.head)
+        yield from check_unchanged(job, then.root(job.workspace_id), job.read)
+    if reasons and reasons[0].effect == "deny":
+        raise _denied(reasons)
+
+    holds = held is None and bool(reasons) and reasons[0].effect == "hold"
+    row = _row(at, job, branch, proposal, reasons, holds)
+    rows: list[tuple[object, ...]] = []
+    if not held:
+        rows += (projection.message_row(row, proposal.why, proposal.change), *value_rows)
+    if holds:
+        rows.append(HoldRow(row.workspace_id, row.clock, at.chance.new_id()))
+    head = job.head if holds else job.moves_to or job.head
+    if row.head == row.clock:
+        head = row.revision()
+        rows += projection.page_rows(job.editor)
+    desk.add(row, head, rows)
+
+    details = {"clock": row.clock, "outcome": row.outcome} | job.details
+    more = {"reasons": msgspec.to_builtins(reasons), "subject": job.subject}
+    details |= {name: value for name, value in more.items() if value}
+    if job.entry:
+        details["entry_id"] = str(job.entry.entry_id)
+    return replace(add_segment(at, episode, row.id, columns, row.hash()), details=details)
+
+
+def check_why(why: Why, intent_chars_min: int) -> None:
+    if len(why.intent.strip()) < intent_chars_min:
+        raise IntentTooShort(
+            f"The intent must have {intent_chars_min} characters or more. Nothing was changed. "
+            "Say why, so that another agent can tell."
+        )
+    if why.confidence is not None and not 0 <= why.confidence <= 1:
+        raise InvalidConfidence("Confidence is a number from 0 to 1. Nothing was changed.")
+
+
+def _begin(
+    at: Situation, desk: StateDesk, proposal: Proposal
+) -> Asking[tuple[Job, Branch, list[ValueRow]]]:
+    memory, workspace_id, (author, why, change, draft_id, held) = (
+        desk.memory,
+        at.workspace_id,
+        proposal,
+    )
+    clock, commit_id, name = desk.clocks[workspace_id] + 1, at.chance.new_id(), change.target()
+    branch = yield from branch_named(memory, workspace_id, name)
+    if branch is None and not change.creates_branch:
+        raise unknown_ref(name)
+    branch = branch or Branch(EMPTY, False)
+    main = branch.head if name == MAIN else (yield from resolve(memory, workspace_id, MAIN))
+    values = change.values()
+    value_rows = projection.value_rows(workspace_id, held.clock if held else clock, values)
+    job = Job(
+        memory=memory,
+        workspace_id=workspace_id,
+        clock=clock,
+        now=at.now,
+        author=author,
+        why=why,
+        said=list(projection.say(memory, value_rows, values)),
+        said_id=held.id if held else commit_id,
+        commit_id=commit_id,
+        draft_id=draft_id,
+        branch=name,
+        head=branch.head,
+        main=main.root(workspace_id),
+        editor=Editor(memory, branch.head.root(workspace_id), clock),
+        size=held.size if held else len(at.content),
+        source=msgspec.json.decode(held.notes, type=Notes).source if held else None,
+    )
+    return job, branch, value_rows
+
+
+def _check(job: Job, rules: Rules, proposal: Proposal) -> Asking[None]:
+    if len(job.author.agent) > WORD_CHARS_MAX:
+        raise cannot(f"An agent that commits may have a name of {WORD_CHARS_MAX} characters.")
+    at_length = proposal.change.explains or proposal.change.has_entry()
+    check_why(job.why, rules.intent_chars_min if at_length else 1)
+    if job.why.from_entry:
+        yield from standing(job.memory, job.main, job.why.from_entry)
+    draft_id = None if proposal.held else job.draft_id
+    if draft_id and (
+        spender := (yield from job.memory.recall(SpentBy(job.workspace_id, draft_id)))
+    ):
+        raise spent(draft_id, spender)
+
+
+def spent(draft_id: UUID, commit_id: UUID) -> UnknownDraft:
+    return UnknownDraft(
+        f"Draft {draft_id} was spent by commit {commit_id}. Nothing was changed.",
+        details={"spent_by": str(commit_id)},
+    )
+
+
+def _row(
+    at: Situation, job: Job, branch: Branch, proposal: Proposal, reasons: list[Reason], holds: bool
+) -> CommitRow:
+    ours, theirs, clock = job.head, job.other_parent or EMPTY, job.clock
+    named = list(dict.fromkeys(paths.shown(op.path) for op in job.ops))[:_PATHS_NOTED]
+    row = CommitRow(
+        workspace_id=job.workspace_id,
+        clock=clock,
+        id=job.commit_id,
+        episode_id=at.episode_id,
+        verb=str(proposal.change.__struct_config__.tag),
+        outcome=HELD if holds else APPLIED if job.action else NO_OP,
+        branch=job.branch,
+        agent=job.author.agent,
+        principal=job.author.principal,
+        governs=job.author.governs,
+        created_at=at.now,
+        size=job.size,
+        said_at=proposal.held.clock if proposal.held else clock,
+        parent=ours.clock,
+        head=ours.clock,
+        other_parent=0,
+        depth=0,
+        run=0,
+        page=0,
+        edits=b"",
+        notes=msgspec.json.encode(Notes(named, reasons, job.subject, job.source)).decode(),
+        isolated=any(reason.effect == "isolate" for reason in reasons),
+        draft_id=None if proposal.held else job.draft_id,
+    )
+    if holds or job.action:
+        return row
+    if job.moves_to:
+        return row._replace(outcome=FAST_FORWARD, head=job.moves_to.clock)
+    if not (job.editor.edits or job.other_parent):
+        return row
+    row = row._replace(
+        outcome=APPLIED,
+        head=clock,
+        other_parent=theirs.clock,
+        depth=max(ours.depth, theirs.depth) + 1,
+        run=ours.run if branch.made_here and not job.other_parent else clock,
+        page=job.editor.root.page,
+        edits=cells.encode(job.editor.edits),
+    )
+    if job.entry:
+        return row._replace(**job.entry._asdict(), explained=explains(job.why.intent))
+    return row
+
+
+def _denied(reasons: list[Reason]) -> Denied:
+    denials = [str(reason) for reason in reasons if reason.effect == "deny"]
+    more = len(denials) - _REASONS_SHOWN
+    return Denied(
+        f"The commit was denied: {', '.join(denials[:_REASONS_SHOWN])}"
+        f"{f', and {more} more' * (more > 0)}. Nothing was changed.",
+        details={"reasons": msgspec.to_builtins(reasons)},
+    )

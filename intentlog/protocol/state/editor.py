@@ -1,0 +1,113 @@
+"""Make a new tree from an old one.
+
+`set` and `delete` look at values, and come down to `put`, which never does. So the edits that
+they leave make the same pages again, even once every value is erased.
+"""
+
+from msgspec.structs import replace
+
+from intentlog.protocol.asking import Asking
+from intentlog.protocol.state import pages, tree
+from intentlog.protocol.state.cells import Cell, Edit, Folder, Slot, part_of
+from intentlog.protocol.state.errors import UnknownPath
+from intentlog.protocol.state.memory import Memory
+from intentlog.protocol.state.paths import Path, index_of, shown
+
+
+class Editor:
+    def __init__(self, memory: Memory, root: Folder, clock: int | None) -> None:
+        """With no clock, it makes a draft's tree, whose pages are never stored."""
+        self.root = root
+        self.edits: list[Edit] = []
+        self.pages = pages.NewPages(memory, root.workspace_id, clock)
+        self._memory = memory
+        self._clock = clock or 0
+
+    def set(self, path: Path, cell: Cell) -> Asking[None]:
+        """Missing parents become maps, and so does an atom or a set that is in the way."""
+        yield from self._open(path)
+        yield from self._graft(path, cell)
+
+    def set_members(self, path: Path, members: list[Cell]) -> Asking[None]:
+        yield from self.set(path, Folder("set", length=len(members)))
+        for position, member in enumerate(members):
+            yield from self.put((*path, str(position)), member)
+
+    def delete(self, path: Path) -> Asking[None]:
+        if (yield from tree.lookup(self._memory, self.root, path)) is None:
+            raise UnknownPath(
+                f"There is nothing at {shown(path)!r} to delete. Nothing was changed."
+            )
+        yield from self._open(path)
+        yield from self.put(path, None)
+
+    def put(self, path: Path, cell: Cell | None) -> Asking[None]:
+        self._memory.spend(len(path), size=sum(map(len, path)))
+        self.edits.append((path, cell))
+        self.root = yield from self._into(self.root, path, cell)
+
+    def _open(self, path: Path) -> Asking[None]:
+        """Make a folder of each value on the way to `path` whose other parts must stay."""
+        folder = self.root
+        for depth, key in enumerate(path, 1):
+            if folder.kind == "list" and index_of(key, folder.length) is None:
+                raise UnknownPath(
+                    f"{shown(path[: depth - 1])!r} is a list, and has no item {key!r:.40}. "
+                    "Nothing was changed. To add an item, set the whole list."
+                )
+            if depth == len(path):
+                return
+            cell = yield from tree.child(self._memory, folder, key)
+            inner = yield from tree.opened(self._memory, cell)
+            if inner is None:
+                return
+            if inner.kind == "set":
+                return (yield from self.put(path[:depth], Folder()))
+            if inner is not cell:
+                yield from self.put(path[:depth], inner)
+            folder = inner
+
+    def _graft(self, path: Path, cell: Cell | None) -> Asking[None]:
+        """Put a cell, copying the slots of any folder whose pages this tree cannot share."""
+        if not isinstance(cell, Folder) or self.shares(cell):
+            return (yield from self.put(path, cell))
+        yield from self.put(path, replace(cell, workspace_id=0, page=0))
+        slots = yield from pages.slots(self._memory, cell.workspace_id, cell.page)
+        for key in sorted(slots):
+            yield from self._graft((*path, key), slots[key].cell)
+
+    def shares(self, folder: Folder) -> bool:
+        return folder.page == 0 or (
+            folder.page > 0 and folder.workspace_id == self.root.workspace_id
+        )
+
+    def _into(self, folder: Folder, path: Path, cell: Cell | None) -> Asking[Folder]:
+        key, clock = path[0], self._clock
+        slot: Slot | None = Slot(cell, clock, clock)
+        if len(path) > 1:
+            old = yield from pages.find(self._memory, folder, key)
+            inner, placed = Folder(), clock
+            if old and isinstance(old.cell, Folder):
+                inner, placed = old.cell, old.placed
+            slot = Slot((yield from self._into(inner, path[1:], cell)), placed, clock)
+        elif cell is None and folder.kind == "list":
+            return (yield from self._without_item(folder, int(key)))
+        elif cell is None and folder.under is None:
+            slot = None
+        page = yield from self.pages.store(folder.page, key, slot)
+        return Folder(folder.kind, self.root.workspace_id, page, folder.under, folder.length)
+
+    def _without_item(self, folder: Folder, index: int) -> Asking[Folder]:
+        slots = dict((yield from pages.slots(self._memory, folder.workspace_id, folder.page)))
+        page, last = folder.page, folder.length - 1
+        self._memory.spend(4 * (last - index))
+        for position in range(index, last):
+            after = str(position + 1)
+            cell = (
+                slots[after].cell
+                if after in slots
+                else folder.under and part_of(folder.under, after)
+            )
+            page = yield from self.pages.store(page, str(position), Slot(cell, *[self._clock] * 2))
+        page = yield from self.pages.store(page, str(last), None)
+        return Folder("list", self.root.workspace_id, page, folder.under, last)

@@ -1,0 +1,72 @@
+"""Evidence must resolve, objects need some, and what is risky waits for a person."""
+
+from collections.abc import Iterator, Sequence
+
+from intentlog.protocol.asking import Asking, together
+from intentlog.protocol.nodes import Context
+from intentlog.protocol.state import paths, tree
+from intentlog.protocol.state.cells import Fact
+from intentlog.protocol.state.errors import Reason, UnknownPacket
+from intentlog.protocol.state.guard.touches import Touch
+from intentlog.protocol.state.job import Job
+from intentlog.protocol.state.memory import Memory
+from intentlog.protocol.state.paths import OBJECTS
+from intentlog.protocol.state.rows import EvidenceAt, Witnessed
+from intentlog.protocol.state.why import Cited, Why
+
+PROTECTED = frozenset(
+    {
+        *("id", "type", "primary_family", "secondary_families", "state_traits", "scope"),
+        *("as_of", "latest_journal_entry_id"),
+    }
+)
+
+
+def resolving(memory: Memory, workspace_id: int, cited: Cited) -> Asking[Witnessed | None]:
+    return memory.recall(EvidenceAt(workspace_id, cited.episode_id, cited.node_id))
+
+
+def cited_evidence(job: Job) -> Asking[list[Reason]]:
+    why, reasons = job.why, []
+    if why.packet:
+        packet = yield from resolving(job.memory, job.workspace_id, why.packet)
+        resolved = packet and packet.type == Context.node_type and packet.details.get("resolved")
+        if not isinstance(resolved, list):
+            raise UnknownPacket(
+                f"This workspace has no packet {why.packet.node_id}. Nothing was changed. "
+                "Start with a review."
+            )
+        outside = (
+            str(cited.node_id) for cited in why.evidence if str(cited.node_id) not in resolved
+        )
+        reasons += [Reason("deny", "evidence_outside_packet", node_id) for node_id in outside]
+    found = yield from together(resolving(job.memory, job.workspace_id, c) for c in why.evidence)
+    missing = (cited for cited, node in zip(why.evidence, found, strict=True) if node is None)
+    return reasons + [Reason("deny", "evidence_unresolved", str(c.node_id)) for c in missing]
+
+
+def objects(job: Job, touches: Sequence[Touch]) -> Asking[list[Reason]]:
+    reasons = [Reason("deny", "missing_target", paths.shown(path)) for path in job.missing]
+    for _, path, cell in touches:
+        if path[0] != OBJECTS:
+            continue
+        if not job.why.evidence:
+            reasons.append(Reason("deny", "evidence_required", paths.shown(path[:2])))
+        protected = len(path) > 2 and path[2] in PROTECTED and not job.author.governs
+        # The service itself moves `as_of`, and a new object may say what it is.
+        chosen = protected and not isinstance(cell, Fact)
+        if chosen and (yield from tree.lookup(job.memory, job.before(), path[:2])):
+            reasons.append(Reason("deny", "protected_field", paths.shown(path[:3])))
+    return reasons
+
+
+def risks(why: Why) -> Iterator[Reason]:
+    for number, action in enumerate(why.actions):
+        if action.risk == "forbidden":
+            yield Reason("deny", "forbidden_action", str(number))
+        elif action.risk == "high":
+            yield Reason("hold", "risky_action", str(number))
+    if why.needs_approval:
+        yield Reason("hold", "needs_approval")
+    if why.from_entry:
+        yield Reason("hold", "from_entry", str(why.from_entry))

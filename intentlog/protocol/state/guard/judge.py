@@ -1,0 +1,112 @@
+"""Put a commit to every rule. Deny beats hold, hold beats allow, and all reasons are returned."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+
+import msgspec
+
+from intentlog.protocol.asking import Asking, together
+from intentlog.protocol.state import paths, tree
+from intentlog.protocol.state.cells import Folder
+from intentlog.protocol.state.errors import Effect, Reason
+from intentlog.protocol.state.guard import evidence, policies, scopes
+from intentlog.protocol.state.guard.marks import Mark, Marks
+from intentlog.protocol.state.guard.policies import Ratified, Subject
+from intentlog.protocol.state.guard.touches import Touch, deltas_of, touches_of
+from intentlog.protocol.state.job import Job
+from intentlog.protocol.state.limits import ENTRY_INTENT_CHARS_MIN
+from intentlog.protocol.state.memory import Memory
+from intentlog.protocol.state.paths import MARKS, META, OBJECTS, POLICIES, PROPOSALS, SETTINGS
+from intentlog.protocol.state.values import Value, is_atom
+
+_ALIKE_MAX = 20  # Reasons with one code. A commit can touch thousands of paths.
+
+
+class Rules(NamedTuple):
+    policies: list[Ratified]
+    marks: Marks
+    default: str = "allow"
+    intent_chars_min: int = ENTRY_INTENT_CHARS_MIN
+
+
+def rules_of(memory: Memory, main: Folder) -> Asking[Rules]:
+    """They are parsed once for as long as their folders stay the same."""
+    folders: tuple[object, ...] = ()
+    if meta := (yield from tree.lookup(memory, main, (META,))):
+        wanted = (tree.lookup(memory, meta, path[1:]) for path in (POLICIES, MARKS, SETTINGS))
+        folders = tuple((yield from together(wanted)))
+    if folders not in memory.derived:
+        marks = msgspec.convert((yield from tree.peek(memory, main, MARKS, {})), dict[str, Mark])
+        settings = yield from tree.peek(memory, main, SETTINGS, {})
+        ratified = yield from policies.ratified(memory, main)
+        memory.derived[folders] = Rules(ratified, Marks(marks), **settings)
+    rules: Rules = memory.derived[folders]
+    return rules
+
+
+def judge(job: Job, rules: Rules, *, thorough: bool = False) -> Asking[list[Reason]]:
+    """Return the reasons, gravest first. If `thorough`, `job.read` gains every path touched."""
+    links = yield from scopes.delegations(job.memory, job.main, job.author.agent)
+    live = [policy for policy in rules.policies if policy.counts(job.now)]
+    policed = bool(live) or rules.default == "deny"
+    on_objects = any(op.path[0] == OBJECTS for op in job.ops)
+    deltas, touches = [], []
+    if links or rules.marks or policed or on_objects or job.merges or thorough:
+        deltas = yield from deltas_of(job)
+        touches = yield from touches_of(job, deltas)
+    touched = [touch.path for touch in touches]
+    job.read += touched if thorough else ()
+
+    reasons = [*scopes.reserved(job), *scopes.delegated(job, links, touches)]
+    if job.why.evidence or job.why.packet:
+        reasons += yield from evidence.cited_evidence(job)
+    reasons += yield from evidence.objects(job, touches)
+    reasons += evidence.risks(job.why)
+    if rules.marks:
+        reasons += rules.marks.judge(touched, job.now, job.author.agent, job.why.confidence)
+    if policed:
+        subjects = yield from _subjects(job, touches)
+        triggers = policies.triggers_of(deltas, touched, sum(op.raw for op in job.ops))
+        denies = rules.default == "deny"
+        reasons += policies.judge(job.memory, live, subjects, triggers, _given(job), denies)
+    return _ranked(reasons)
+
+
+def _subjects(job: Job, touches: Sequence[Touch]) -> Asking[list[Subject]]:
+    why, (agent, token, governs) = job.why, job.author
+    common = {key: value for key, value in why.fields.items() if key not in ("value", "confidence")}
+    common |= {"agent": agent, "token": token, "branch": job.branch}
+    common["authority"] = why.authority or agent
+    if why.confidence is not None:
+        common["confidence"] = why.confidence
+
+    def subject(touch: Touch) -> Asking[Subject]:
+        facts: dict[str, Value] = {"action": touch.action, "path": paths.text_of(touch.path)}
+        job.memory.spend(len(common) // 16, size=len(facts["path"]))
+        if touch.cell and not isinstance(touch.cell, Folder):
+            value = yield from tree.value(job.memory, touch.cell)
+            facts |= {"value": value} if is_atom(value) else {}
+        return Subject(touch.action, touch.path, common | facts)
+
+    # No policy can lock a workspace's governors out of its policies.
+    exempt = (POLICIES, PROPOSALS, SETTINGS) if governs else ()
+    judged = [touch for touch in touches if not paths.within_any(touch.path, exempt)]
+    if job.action:
+        judged.append(Touch(job.action, (), None))
+    return (yield from together(map(subject, judged)))
+
+
+def _given(job: Job) -> set[str]:
+    said = job.why.fields | msgspec.structs.asdict(job.why)
+    return {name for name, value in said.items() if value not in (None, "", (), {})}
+
+
+def _ranked(reasons: list[Reason]) -> list[Reason]:
+    counts: dict[tuple[str, str], int] = {}
+    kept = []
+    for reason in dict.fromkeys(reasons):
+        alike = (reason.effect, reason.code)
+        counts[alike] = counts.get(alike, 0) + 1
+        if counts[alike] <= _ALIKE_MAX:
+            kept.append(reason)
+    return sorted(kept, key=lambda reason: get_args(Effect).index(reason.effect))

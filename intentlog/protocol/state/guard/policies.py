@@ -1,0 +1,143 @@
+"""Policies, which allow, deny or hold each path that a commit touches."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from intentlog.protocol.asking import Asking
+from intentlog.protocol.fields import Instant
+from intentlog.protocol.state import paths, tree
+from intentlog.protocol.state.cells import Folder
+from intentlog.protocol.state.diff import Delta
+from intentlog.protocol.state.errors import InvalidPath, Reason
+from intentlog.protocol.state.guard import selectors
+from intentlog.protocol.state.memory import Memory
+from intentlog.protocol.state.paths import META, POLICIES, Path
+from intentlog.protocol.state.values import ERASED, Value
+from intentlog.protocol.state.why import Few, Strict, Word
+
+Act = Literal["*", "set", "delete", "branch", "delete_branch", "export"]
+Trigger = Literal["destructive", "ref-rewrite", "large", "schema-change", "migration", "reindex"]
+
+_LARGE_OPS = 50
+_BY_PATH: dict[Trigger, Path] = {
+    "schema-change": (META, "schema_version"),
+    "migration": (META, "migrations"),
+    "reindex": ("index",),
+}
+
+
+class Policy(Strict, frozen=True):
+    """It matches a touched path if all of `actions`, `paths`, `when` and `triggers` do."""
+
+    effect: Literal["allow", "deny", "hold"]
+    actions: Annotated[tuple[Act, ...], Few] = ("*",)
+    paths: Annotated[tuple[str, ...], Few] = ("/",)
+    when: selectors.Selector | None = None
+    triggers: Annotated[tuple[Trigger, ...], Few] = ()  # Any one of these, if there are any.
+    requires: Annotated[tuple[Word, ...], Few] = ()  # A commit that lacks one of these is held.
+    active_from: Instant | None = None
+    expires_at: Instant | None = None
+
+    def __post_init__(self) -> None:
+        selectors.check_shape(self.when)
+        try:
+            for text in self.paths:
+                paths.parse(text)
+        except InvalidPath as error:
+            raise ValueError(error.message.rpartition(". ")[0]) from None
+
+
+class Ratified(NamedTuple):
+    cited_as: str
+    policy: Policy | None  # None once it is erased.
+    paths: frozenset[Path]
+
+    def counts(self, now: datetime) -> bool:
+        start, end = (
+            (self.policy.active_from, self.policy.expires_at) if self.policy else (None,) * 2
+        )
+        return (start is None or start <= now) and (end is None or now < end)
+
+
+class Subject(NamedTuple):
+    action: str
+    path: Path
+    facts: Mapping[str, Value]
+
+
+def ratified(memory: Memory, main: Folder) -> Asking[list[Ratified]]:
+    found = []
+    for name, document in (yield from tree.peek(memory, main, POLICIES, {})).items():
+        policy = (
+            None if document["policy"] is ERASED else msgspec.convert(document["policy"], Policy)
+        )
+        covered = frozenset(map(paths.parse, policy.paths if policy else ()))
+        found.append(Ratified(f"{name}@{document['version']}", policy, covered))
+    return found
+
+
+def triggers_of(deltas: Sequence[Delta], touched: Iterable[Path], op_count: int) -> set[Trigger]:
+    found = {name for path in touched for name, at in _BY_PATH.items() if paths.within(path, at)}
+    if any(delta.kind.endswith("_removed") for delta in deltas):
+        found.add("destructive")
+    if any(delta.kind == "type_changed" for delta in deltas):
+        found.add("ref-rewrite")
+    if max(len(deltas), op_count) > _LARGE_OPS:
+        found.add("large")
+    return found
+
+
+def judge(
+    memory: Memory,
+    live: Sequence[Ratified],
+    subjects: Iterable[Subject],
+    triggers: set[Trigger],
+    given: set[str],
+    default_denies: bool,
+) -> Iterator[Reason]:
+    for subject in subjects:
+        matched = False
+        for cited_as, policy, covered in live:
+            if policy is None:  # It might have denied this.
+                yield Reason("deny", "policy_erased", cited_as)
+            elif _matches(memory, policy, covered, subject, triggers):
+                matched = True
+                yield Reason(policy.effect, "policy", cited_as)
+                if not given.issuperset(policy.requires):
+                    yield Reason("hold", "missing_field", cited_as)
+        if not matched and default_denies:
+            yield Reason("deny", "no_match", paths.shown(subject.path))
+
+
+def exports(memory: Memory, main: Folder, now: datetime, branch: str, to: str) -> Asking[bool]:
+    """May another workspace merge a branch? `*` does not allow that, though it does deny it."""
+    subject = Subject("export", (), {"action": "export", "branch": branch, "workspace": to})
+    allowed = False
+    for one in (yield from ratified(memory, main)):
+        if one.policy is None:
+            return False
+        if one.counts(now) and _matches(memory, one.policy, one.paths, subject, set()):
+            if one.policy.effect != "allow":
+                return False
+            allowed |= "export" in one.policy.actions
+    return allowed
+
+
+def _matches(
+    memory: Memory,
+    policy: Policy,
+    covered: frozenset[Path],
+    subject: Subject,
+    triggers: set[Trigger],
+) -> bool:
+    memory.spend()
+    path = subject.path
+    return (
+        ("*" in policy.actions or subject.action in policy.actions)
+        and not (policy.triggers and triggers.isdisjoint(policy.triggers))
+        and any(path[:depth] in covered for depth in range(len(path) + 1))
+        and (policy.when is None or selectors.holds(memory, policy.when, subject.facts))
+    )

@@ -1,0 +1,70 @@
+"""What one batch or one read has learnt and written so far, and how much more it may do."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+from intentlog.protocol.asking import Asking, Question
+from intentlog.protocol.state.cells import Said
+from intentlog.protocol.state.errors import TooCostly
+from intentlog.protocol.state.limits import BYTES_PER_STEP, STEPS_MAX
+from intentlog.protocol.state.rows import ValueAt
+from intentlog.protocol.state.values import ERASED, Value, from_json
+
+T = TypeVar("T")
+
+_QUESTION_STEPS = 4
+_ROUND_TRIP_STEPS = 50
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.known: dict[Question[Any], Any] = {}
+        self.derived: dict[object, Any] = {}  # What took work to make of that.
+        self.steps = 0
+        self._steps_max = STEPS_MAX
+        self._asked: set[Question[Any]] = set()
+        self._values: dict[ValueAt, Value] = {}
+
+    def metered(self, asking: Asking[T]) -> Asking[T]:
+        """Run one commit or read, with an allowance of its own."""
+        self._steps_max = self.steps + STEPS_MAX
+        answers: Any = None
+        while True:
+            try:
+                questions = asking.send(answers)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            self.spend(_ROUND_TRIP_STEPS)
+            answers = yield questions
+
+    def spend(self, steps: int = 1, *, size: int = 0) -> None:
+        self.steps += steps + size // BYTES_PER_STEP
+        if self.steps > self._steps_max:
+            raise TooCostly(
+                f"This would take more than {STEPS_MAX:,} steps, which is about 30,000 values or "
+                "8 MiB of them. Nothing was changed. Do it a path at a time."
+            )
+
+    def recall(self, question: Question[T], size: int = 0) -> Asking[T | None]:
+        if question not in self.known:
+            if question not in self._asked:
+                self.spend(_QUESTION_STEPS, size=size)
+                self._asked.add(question)
+            answers = yield [question]
+            self.known.setdefault(question, answers.get(question))
+        answer: T | None = self.known[question]
+        return answer
+
+    def value(self, said: Said) -> Asking[Value]:
+        """Return the whole of a value, which the caller must not change."""
+        question = ValueAt(said.workspace_id, said.clock, said.position)
+        if question not in self._values:
+            text = yield from self.recall(question, said.size)
+            if question not in self._values:
+                self._values[question] = from_json(msgspec.json.decode(text)) if text else ERASED
+        return self._values[question]
+
+    def say(self, said: Said, value: Value) -> None:
+        self._values[ValueAt(said.workspace_id, said.clock, said.position)] = value

@@ -1,0 +1,112 @@
+"""Read a tree: the cell at a path, its children, and its value."""
+
+from intentlog.protocol.asking import Asking, together
+from intentlog.protocol.state import pages
+from intentlog.protocol.state.cells import Cell, Fact, Folder, Leaf, part_of
+from intentlog.protocol.state.memory import Memory
+from intentlog.protocol.state.paths import Path, index_of
+from intentlog.protocol.state.values import ERASED, PartlyErased, Value, ValueSet
+
+
+def leaf_value(memory: Memory, leaf: Leaf) -> Asking[Value]:
+    if isinstance(leaf, Fact):
+        return leaf.value
+    found = yield from memory.value(leaf)
+    for key in leaf.inner if found is not ERASED else ():
+        items: Value = found.ordered if isinstance(found, ValueSet) else found
+        found = items[key if isinstance(items, dict) else int(key)]
+    return found
+
+
+def opened(memory: Memory, cell: Cell | None) -> Asking[Folder | None]:
+    """Return a cell as a folder, unless it is an atom. What is erased might have been any map."""
+    if cell is None or isinstance(cell, Folder):
+        return cell
+    found = yield from leaf_value(memory, cell)
+    if found is ERASED or isinstance(found, dict):
+        return Folder("map", under=cell)
+    if isinstance(found, list | ValueSet):
+        return Folder("list" if isinstance(found, list) else "set", under=cell, length=len(found))
+    return None
+
+
+def beneath(memory: Memory, folder: Folder) -> Asking[Value]:
+    """Return the value that a folder's slots lie over."""
+    return (yield from leaf_value(memory, folder.under)) if folder.under else {}
+
+
+def child(memory: Memory, folder: Folder, key: str) -> Asking[Cell | None]:
+    memory.spend()
+    if folder.kind == "set" or (folder.kind == "list" and index_of(key, folder.length) is None):
+        return None
+    if folder.page and (slot := (yield from pages.find(memory, folder, key))):
+        return slot.cell
+    if folder.under is None:
+        return None
+    if folder.kind == "map":
+        under = yield from leaf_value(memory, folder.under)
+        if under is not ERASED and key not in under:
+            return None
+    return part_of(folder.under, key)
+
+
+def lookup(memory: Memory, cell: Cell | None, path: Path) -> Asking[Cell | None]:
+    for key in path:
+        folder = cell if isinstance(cell, Folder) else (yield from opened(memory, cell))
+        if folder is None:
+            return None
+        cell = yield from child(memory, folder, key)
+    return cell
+
+
+def children(memory: Memory, folder: Folder) -> Asking[dict[str, Cell]]:
+    """Return a map's children that are known, or all the items of a list or a set, in order."""
+    slots = yield from pages.slots(memory, folder.workspace_id, folder.page)
+    if folder.kind == "map":
+        under = yield from beneath(memory, folder)
+        keys = sorted({*slots, *(() if under is ERASED else under)})
+    else:
+        keys = list(map(str, range(folder.length)))
+    memory.spend(len(keys))
+    cells = (
+        slots[key].cell if key in slots else folder.under and part_of(folder.under, key)
+        for key in keys
+    )
+    return {key: cell for key, cell in zip(keys, cells, strict=True) if cell}
+
+
+def children_after(
+    memory: Memory, folder: Folder, after: str, count: int
+) -> Asking[tuple[dict[str, Cell], str | None]]:
+    """Return up to `count` of a map's or a list's children, and what the next ones come `after`."""
+    if folder.kind == "map":
+        slots = yield from pages.slots_after(memory, folder, after, count + 1)
+        under = yield from beneath(memory, folder)
+        hashed = {pages.hash_of(key): key for key in (*slots, *(() if under is ERASED else under))}
+        places = sorted(place for place in hashed if place > after)[: count + 1]
+        keys = sorted(hashed[place] for place in places[:count])
+    else:
+        start = -1 if (last := index_of(after, folder.length)) is None else last
+        places = list(map(str, range(start + 1, min(folder.length, start + count + 2))))
+        keys = places[:count]
+    cells = yield from together(child(memory, folder, key) for key in keys)
+    found = {key: cell for key, cell in zip(keys, cells, strict=True) if cell}
+    return found, places[count - 1] if len(places) > count else None
+
+
+def value(memory: Memory, cell: Cell) -> Asking[Value]:
+    if not isinstance(cell, Folder):
+        return (yield from leaf_value(memory, cell))
+    cells = yield from children(memory, cell)
+    values = yield from together(value(memory, inner) for inner in cells.values())
+    if cell.kind != "map":
+        return values if cell.kind == "list" else ValueSet(values)
+    items = dict(zip(cells, values, strict=True))
+    if (yield from beneath(memory, cell)) is not ERASED:
+        return items
+    return PartlyErased(items) if items else ERASED
+
+
+def peek(memory: Memory, cell: Cell | None, path: Path, default: Value = None) -> Asking[Value]:
+    found = yield from lookup(memory, cell, path)
+    return default if found is None else (yield from value(memory, found))

@@ -1,0 +1,50 @@
+"""What every verb has."""
+
+from typing import Annotated, ClassVar
+
+import msgspec
+
+from intentlog.protocol.asking import Asking
+from intentlog.protocol.errors import RuleViolation
+from intentlog.protocol.state.job import Job
+from intentlog.protocol.state.limits import WORD_CHARS_MAX
+from intentlog.protocol.state.paths import Path
+from intentlog.protocol.state.rows import MAIN
+from intentlog.protocol.state.values import Json
+from intentlog.protocol.state.why import Strict
+
+BranchName = Annotated[
+    str, msgspec.Meta(max_length=WORD_CHARS_MAX, pattern=r"\A[^\x00-\x20\x7f-\x9f]+\Z")
+]
+Ref = BranchName
+
+
+class Verb(Strict, frozen=True, tag_field="verb"):
+    creates_branch: ClassVar[bool] = False
+    explains: ClassVar[bool] = False  # Whether its intent must have an entry's least length.
+    takes_draft: ClassVar[bool] = False
+
+    def target(self) -> str:
+        return MAIN
+
+    def values(self) -> list[Json]:
+        """Return the values that it says. An entry, if it has one, is the first."""
+        return []
+
+    def has_entry(self) -> bool:
+        return False
+
+    def paths(self) -> list[Path]:
+        """Return the paths that it is known to write, having checked every path that it names."""
+        return []
+
+    def governs(self) -> bool:
+        """Does it need the scope `govern`? This tells the client. The guard goes by the ops."""
+        return False
+
+    def build(self, job: Job) -> Asking[None]:
+        raise NotImplementedError
+
+
+def cannot(why: str) -> RuleViolation:
+    return RuleViolation(f"{why} Nothing was changed.")

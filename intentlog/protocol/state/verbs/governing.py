@@ -1,0 +1,110 @@
+"""Change the guard's own rules: policies, marks and settings."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from intentlog.protocol.asking import Asking
+from intentlog.protocol.fields import Count
+from intentlog.protocol.state import paths, tree
+from intentlog.protocol.state.errors import UnknownPath
+from intentlog.protocol.state.guard.marks import Mark
+from intentlog.protocol.state.guard.policies import Policy
+from intentlog.protocol.state.guard.selectors import check_patterns
+from intentlog.protocol.state.job import Job
+from intentlog.protocol.state.limits import INTENT_CHARS_MAX, MARKS_MAX, POLICIES_MAX
+from intentlog.protocol.state.paths import MARKS, POLICIES, PROPOSALS, SETTINGS, Path
+from intentlog.protocol.state.values import ERASED, Json
+from intentlog.protocol.state.verbs.base import Verb, cannot
+from intentlog.protocol.state.why import Word
+
+
+class ProposePolicy(Verb, frozen=True, tag="propose_policy"):
+    """Any writer may. The version in force, if there is one, stays so until this is ratified."""
+
+    name: Word
+    policy: Policy
+
+    def values(self) -> list[Json]:
+        return [msgspec.json.decode(msgspec.json.encode(self.policy))]
+
+    def build(self, job: Job) -> Asking[None]:
+        check_patterns(self.policy.when)
+        path = (*PROPOSALS, self.name)
+        version = 1 + (yield from job.peek((*path, "version"), 0))
+        yield from job.set_fact(path, {"version": version, "by": job.author.agent})
+        yield from job.set((*path, "policy"), job.said[0])
+        job.subject = f"{self.name}@{version}"
+
+
+class _Governing(Verb, frozen=True):
+    def governs(self) -> bool:
+        return True
+
+
+class RatifyPolicy(_Governing, frozen=True, tag="ratify_policy"):
+    name: Word
+    version: Count  # So that nobody ratifies a proposal that replaced the one which they read.
+
+    def build(self, job: Job) -> Asking[None]:
+        proposal, path = (*PROPOSALS, self.name), (*POLICIES, self.name)
+        job.subject = f"{self.name}@{self.version}"
+        job.read.append(proposal)
+        policy = yield from job.lookup((*proposal, "policy"))
+        if policy is None or (yield from tree.value(job.memory, policy)) is ERASED:
+            raise UnknownPath(f"No policy {self.name!r} is proposed. Nothing was changed.")
+        if (newest := (yield from job.peek((*proposal, "version")))) != self.version:
+            raise cannot(f"The newest proposal of {self.name!r} is version {newest}.")
+        if (yield from job.peek((*path, "version"))) != self.version:
+            yield from job.set_fact(path, {"version": self.version, "by": job.author.agent})
+            yield from job.set((*path, "policy"), policy)
+            yield from _check_count(job, POLICIES, POLICIES_MAX, "policies. Retire some.")
+
+
+class RetirePolicy(_Governing, frozen=True, tag="retire_policy"):
+    name: Word
+
+    def build(self, job: Job) -> Asking[None]:
+        job.subject = self.name
+        return job.delete((*POLICIES, self.name))
+
+
+class PlaceMark(_Governing, frozen=True, tag="mark"):
+    """Its reason is the commit's intent."""
+
+    name: Word
+    mark: Mark
+
+    def paths(self) -> list[Path]:
+        paths.parse(self.mark.path)
+        return []
+
+    def build(self, job: Job) -> Asking[None]:
+        job.subject = self.name
+        facts = msgspec.json.decode(msgspec.json.encode(self.mark))
+        yield from job.set_fact((*MARKS, self.name), facts)
+        yield from _check_count(job, MARKS, MARKS_MAX, "marks, expired ones too. Lift some.")
+
+
+class LiftMark(_Governing, frozen=True, tag="lift"):
+    name: Word
+
+    def build(self, job: Job) -> Asking[None]:
+        job.subject = self.name
+        return job.delete((*MARKS, self.name))
+
+
+class Configure(_Governing, frozen=True, tag="configure"):
+    default: Literal["allow", "deny"] | None = None  # For what no policy matches.
+    intent_chars_min: Annotated[int, msgspec.Meta(ge=1, le=INTENT_CHARS_MAX)] | None = None
+
+    def build(self, job: Job) -> Asking[None]:
+        for name, value in msgspec.structs.asdict(self).items():
+            if value is not None:
+                yield from job.set_fact((*SETTINGS, name), value)
+
+
+def _check_count(job: Job, path: Path, most: int, advice: str) -> Asking[None]:
+    folder = yield from tree.opened(job.memory, (yield from job.lookup(path)))
+    if folder and len((yield from tree.children(job.memory, folder))) > most:
+        raise cannot(f"A workspace may have {most:,} {advice}")

@@ -1,0 +1,186 @@
+"""Plain ops on paths: committed at once, or drafted first and then promoted."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any
+
+import msgspec
+
+from intentlog.protocol.asking import Asking, together
+from intentlog.protocol.state import paths, tree
+from intentlog.protocol.state.ancestry import resolve
+from intentlog.protocol.state.cells import Cell, Folder, Said
+from intentlog.protocol.state.diff import same
+from intentlog.protocol.state.editor import Editor
+from intentlog.protocol.state.errors import InvalidPath, MergeConflict, StaleRead
+from intentlog.protocol.state.job import Job, Op
+from intentlog.protocol.state.limits import OPS_MAX
+from intentlog.protocol.state.memory import Memory
+from intentlog.protocol.state.merge import Side, merge
+from intentlog.protocol.state.paths import Path
+from intentlog.protocol.state.rows import MAIN
+from intentlog.protocol.state.values import Json
+from intentlog.protocol.state.verbs.base import BranchName, Ref, Verb, cannot
+from intentlog.protocol.state.why import Strict
+
+
+class SetOp(Strict, frozen=True, tag_field="op", tag="set"):
+    path: str
+    value: Any
+
+
+class DeleteOp(Strict, frozen=True, tag_field="op", tag="delete"):
+    path: str
+
+
+class TakeOp(Strict, frozen=True, tag_field="op", tag="take"):
+    """Resolve a conflict with what one side has."""
+
+    path: str
+    side: Side
+
+
+Ops = Annotated[tuple[SetOp | DeleteOp, ...], msgspec.Meta(min_length=1, max_length=OPS_MAX)]
+Resolutions = Annotated[tuple[SetOp | DeleteOp | TakeOp, ...], msgspec.Meta(max_length=OPS_MAX)]
+AnyOp = SetOp | DeleteOp | TakeOp
+
+
+def values_of(ops: Iterable[AnyOp]) -> list[Json]:
+    return [op.value for op in ops if isinstance(op, SetOp)]
+
+
+def paths_of(ops: Iterable[AnyOp]) -> list[Path]:
+    return [paths.writable(op.path) for op in ops]
+
+
+def unreserved_paths_of(ops: Iterable[AnyOp], what: str) -> list[Path]:
+    found = paths_of(ops)
+    if any(path[0] in paths.RESERVED for path in found):
+        raise InvalidPath(f"{what} cannot write in /_meta or /entries. Nothing was done.")
+    return found
+
+
+def raw_ops(ops: Iterable[SetOp | DeleteOp], said: Iterator[Said]) -> list[Op]:
+    return [
+        Op(paths.parse(op.path), next(said) if isinstance(op, SetOp) else None, raw=True)
+        for op in ops
+    ]
+
+
+def read_ahead(memory: Memory, root: Folder, wanted: Iterable[Path]) -> Asking[object]:
+    """Ops are applied in turn, and would otherwise take a round trip for each page."""
+    return together(tree.lookup(memory, root, path) for path in wanted)
+
+
+def drafted(memory: Memory, base: Folder, ops: Sequence[Op]) -> Asking[Folder]:
+    editor = Editor(memory, base, None)
+    yield from read_ahead(memory, base, (op.path for op in ops))
+    for path, cell, _ in ops:
+        yield from (editor.delete(path) if cell is None else editor.set(path, cell))
+    return editor.root
+
+
+def check_unchanged(job: Job, then: Folder, read: Iterable[Path]) -> Asking[None]:
+    def changed(path: Path) -> Asking[Path | None]:
+        cells = yield from together(tree.lookup(job.memory, r, path) for r in (then, job.before()))
+        return None if (yield from same(job.memory, *cells)) else path
+
+    found = yield from together(map(changed, dict.fromkeys(read)))
+    if stale := [paths.shown(path) for path in found if path is not None][:10]:
+        raise StaleRead(
+            f"{stale[0]!r} has changed since it was read. Nothing was changed. Read it again, "
+            "and commit with the new base, and another key if this had one.",
+            details={"paths": stale},
+        )
+
+
+def merge_resolving(
+    job: Job, base: Folder, theirs: Folder, ops: Iterable[AnyOp], said: Iterator[Said]
+) -> Asking[None]:
+    """Merge into the job's tree, unless a conflict is left, or a resolution has none."""
+    chosen: dict[Path, Side | Cell | None] = {}
+    for op in ops:
+        cell = next(said) if isinstance(op, SetOp) else None
+        chosen[paths.parse(op.path)] = op.side if isinstance(op, TakeOp) else cell
+    job.merges = True
+    clashes = {c.path for c in (yield from merge(job.memory, job.editor, base, theirs, chosen))}
+    if left := len(clashes - chosen.keys()):
+        raise MergeConflict(
+            f"Both sides changed {left:,} path{'s' * (left != 1)}, in different ways. Nothing was "
+            "changed. A preview shows the conflicts. Merge again with a resolution for each.",
+            details={"ours": str(job.head.id)},
+        )
+    if spare := sorted(chosen.keys() - clashes):
+        raise cannot(f"There is no conflict at {paths.shown(spare[0])!r} to resolve.")
+
+
+class Write(Verb, frozen=True, tag="write"):
+    ops: Ops
+    branch: BranchName = MAIN
+    # If given, no path that this writes, nor any in `read`, may have changed since that commit.
+    base: Ref | None = None
+    read: Annotated[Sequence[str], msgspec.Meta(max_length=OPS_MAX)] = ()
+
+    def __post_init__(self) -> None:
+        if self.read and self.base is None:
+            raise ValueError("`read` needs the `base` that it was read at")
+
+    def target(self) -> str:
+        return self.branch
+
+    def values(self) -> list[Json]:
+        return values_of(self.ops)
+
+    def paths(self) -> list[Path]:
+        for text in self.read:
+            paths.parse(text)
+        return paths_of(self.ops)
+
+    def governs(self) -> bool:
+        return any(path[0] == paths.META for path in self.paths())
+
+    def build(self, job: Job) -> Asking[None]:
+        ops = raw_ops(self.ops, iter(job.said))
+        job.read += map(paths.parse, self.read)
+        if self.base:
+            base = yield from resolve(job.memory, job.workspace_id, self.base)
+            read = [*job.read, *(op.path for op in ops)]
+            yield from check_unchanged(job, base.root(job.workspace_id), read)
+        if len(ops) > 1:
+            yield from read_ahead(job.memory, job.before(), (op.path for op in ops))
+        for op in ops:
+            yield from job.apply(op)
+
+
+class Promote(Verb, frozen=True, tag="promote"):
+    """Merge a draft, as one commit, with whatever the branch has gained since the draft's base."""
+
+    takes_draft = True
+
+    ops: Ops
+    base: Ref
+    branch: BranchName = MAIN
+    resolutions: Resolutions = ()
+
+    def target(self) -> str:
+        return self.branch
+
+    def values(self) -> list[Json]:
+        return values_of((*self.ops, *self.resolutions))
+
+    def paths(self) -> list[Path]:
+        return unreserved_paths_of((*self.ops, *self.resolutions), "A draft")
+
+    def build(self, job: Job) -> Asking[None]:
+        base = (yield from resolve(job.memory, job.workspace_id, self.base)).root(job.workspace_id)
+        job.ops += raw_ops(self.ops, said := iter(job.said))
+        theirs = yield from drafted(job.memory, base, job.ops)
+        yield from merge_resolving(job, base, theirs, self.resolutions, said)
+
+
+class Discard(Verb, frozen=True, tag="discard"):
+    """Spend a draft, and say why it came to nothing."""
+
+    explains = takes_draft = True
+
+    def build(self, job: Job) -> Asking[None]:
+        yield from ()

@@ -1,0 +1,21 @@
+"""What each family of operations adds to recovery. This is all that its core knows of them."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from uuid import UUID
+
+from intentlog.recovery.report import Report
+from intentlog.recovery.state import erasure, holds
+from intentlog.stores.bundle import Stores
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.erasures import Work
+from intentlog.stores.postgres.state.holds import any_due
+
+Chore = Callable[[Stores, Report], Awaitable[None]]
+IsDue = Callable[[Database], Awaitable[bool]]
+
+# Chores that somebody waits for, each with a cheap way to tell that it has work.
+URGENT: dict[Chore, IsDue] = {holds.see_to_holds: any_due}
+
+# These delete what was derived from erased nodes: in Postgres a page at a time, and then elsewhere.
+FORGETTERS: Sequence[Callable[[Stores, Work, Sequence[UUID]], Awaitable[None]]] = [erasure.forget]
+PURGERS: Sequence[Callable[[Stores, Work], Awaitable[None]]] = [erasure.purge_drafts]

@@ -1,0 +1,1 @@
+"""What recovery does for shared state."""

@@ -1,0 +1,176 @@
+"""Answer the questions of the state's rules. Each type of question is one statement."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import astuple
+
+from intentlog.protocol.asking import Answers, Question
+from intentlog.protocol.nodes import Context, Signal
+from intentlog.protocol.state import cells, rows
+from intentlog.protocol.state.events import IDENTITIES
+from intentlog.protocol.state.rows import Branch, CommitRow, MessageRow, Revision, Witnessed
+from intentlog.stores.postgres.answers import Answerer, Answerers, Source
+from intentlog.stores.postgres.nodes import is_erased
+from intentlog.stores.postgres.tables import columns
+
+_RUNS_AT_ONCE = 64
+
+_COMMITS = "intentlog.state_commits c WHERE c.workspace_id = k.workspace"
+_REVISION = columns(Revision, "c")
+
+
+def _lookup(keys: str, sql: str, answer: Callable[..., Any], *, many: bool = False) -> Answerer:
+    """Run `sql` for each question, as `k`. `keys` names the question's fields, with their types.
+
+    `answer` is given the columns of a row. If there can be `many`, the answer is a list.
+    """
+    names, kinds = zip(*(key.split() for key in keys.split(",")), strict=True)
+    # In a subquery, an array's length is hidden from the planner, which then keeps one plan.
+    arrays = (f"(SELECT ${n}::{kind}[])::{kind}[]" for n, kind in enumerate(kinds, 1))
+    whole = f"""
+        SELECT k.n, found.* FROM unnest({", ".join(arrays)}) WITH ORDINALITY
+            AS k({", ".join(names)}, n), LATERAL ({sql}{"" if many else " LIMIT 1"}) found
+    """
+
+    async def answerer(source: Source, questions: Sequence[Question[Any]]) -> Answers:
+        found = await source.fetch(whole, *zip(*map(astuple, questions), strict=True))
+        if not many:
+            return {questions[row[0] - 1]: answer(*row[1:]) for row in found}
+        grouped: dict[Question[Any], list[Any]] = {}
+        for row in found:
+            grouped.setdefault(questions[row[0] - 1], []).append(answer(*row[1:]))
+        return grouped
+
+    return answerer
+
+
+async def _lock_clocks(source: Source, questions: Sequence[rows.Clock]) -> Answers:
+    found = await source.fetch(
+        """
+        INSERT INTO intentlog.state_clocks AS c (workspace_id) SELECT unnest($1::int[]) ORDER BY 1
+        ON CONFLICT (workspace_id) DO UPDATE SET clock = c.clock RETURNING workspace_id, clock
+        """,
+        [question.workspace_id for question in questions],
+    )
+    return {rows.Clock(row[0]): row[1] for row in found}
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _branch(made_here: bool, *head: Any) -> Branch:
+    return Branch(Revision(*head) if head[0] else Revision(), made_here)
+
+
+def _held(*found: Any) -> tuple[CommitRow, MessageRow]:
+    split = len(CommitRow._fields)
+    return CommitRow(*found[:split]), MessageRow(*found[split:])
+
+
+_ORIGINALS = " UNION ALL ".join(
+    f"""(
+        SELECT original_episode_id, original_id FROM intentlog.state_events e
+        WHERE k.identity = '{column}' AND workspace_id = k.workspace AND {column} = k.digest
+          AND NOT {is_erased("e")} ORDER BY number LIMIT 1
+    )"""
+    for column in IDENTITIES
+)
+
+ANSWERERS: Answerers = {
+    rows.Clock: _lock_clocks,
+    rows.WorkspaceNamed: _lookup(
+        "name text", "SELECT id FROM intentlog.workspaces w WHERE w.name = k.name", _itself
+    ),
+    rows.NameOf: _lookup(
+        "workspace int", "SELECT name FROM intentlog.workspaces WHERE id = k.workspace", _itself
+    ),
+    rows.BranchNamed: _lookup(
+        "workspace int, name text",
+        f"""
+        SELECT mover.head = mover.clock, {_REVISION} FROM intentlog.state_branches b
+        JOIN intentlog.state_commits mover USING (workspace_id, clock)
+        LEFT JOIN LATERAL (SELECT * FROM {_COMMITS} AND c.clock = mover.head LIMIT 1) c ON true
+        WHERE b.workspace_id = k.workspace AND b.name = k.name
+        """,
+        _branch,
+    ),
+    rows.RevisionAt: _lookup(
+        "workspace int, clock int8",
+        f"SELECT {_REVISION} FROM {_COMMITS} AND c.clock = k.clock",
+        Revision,
+    ),
+    rows.RunsUpTo: _lookup(
+        "workspace int, clock int8",
+        f"""
+        SELECT {_REVISION} FROM {_COMMITS} AND c.clock = ANY(ARRAY(
+            SELECT unnest(ARRAY[clock, parent, other_parent]) FROM (
+                SELECT * FROM {_COMMITS} AND c.run = c.clock AND c.clock <= k.clock
+                ORDER BY c.clock DESC LIMIT {_RUNS_AT_ONCE}
+            ) starts
+        )) OFFSET 0
+        """,
+        Revision,
+        many=True,
+    ),
+    rows.HeadsBetween: _lookup(
+        "workspace int, first uuid, last uuid",
+        f"SELECT head FROM {_COMMITS} AND c.id BETWEEN k.first AND k.last ORDER BY c.id LIMIT 2",
+        _itself,
+        many=True,
+    ),
+    rows.PageAt: _lookup(
+        "workspace int, number int8",
+        """
+        SELECT body FROM intentlog.state_pages p
+        WHERE p.workspace_id = k.workspace AND p.number = k.number
+        """,
+        cells.page_from,
+    ),
+    rows.ValueAt: _lookup(
+        "workspace int, clock int8, place int",
+        f"""
+        SELECT value FROM intentlog.state_values v, {_COMMITS} AND c.clock = k.clock
+        AND (v.workspace_id, v.clock, v.position) = (k.workspace, k.clock, k.place)
+        AND NOT {is_erased("c", "id")}
+        """,
+        _itself,
+    ),
+    rows.HeldAt: _lookup(
+        "workspace int, clock int8",
+        f"""
+        SELECT {columns(CommitRow, "c")}, {columns(MessageRow, "m")}
+        FROM intentlog.state_messages m, {_COMMITS} AND c.clock = k.clock
+        AND (m.workspace_id, m.clock) = (k.workspace, k.clock) AND NOT {is_erased("c", "id")}
+        """,
+        _held,
+    ),
+    rows.SpentBy: _lookup(
+        "workspace int, draft uuid", f"SELECT id FROM {_COMMITS} AND draft_id = k.draft", _itself
+    ),
+    rows.EvidenceAt: _lookup(
+        "workspace int, episode uuid, node uuid",
+        f"""
+        SELECT n.type, o.details FROM intentlog.nodes n JOIN intentlog.outcomes o
+            ON (o.scope_id, o.intent_id, o.workspace_id) = (n.episode_id, n.intent_id, k.workspace)
+        WHERE (n.episode_id, n.node_id) = (k.episode, k.node)
+          AND n.type IN ('{Signal.node_type}', '{Context.node_type}')
+          AND o.code IS NULL AND n.content_hash IS NOT NULL AND NOT {is_erased("n")}
+        """,
+        lambda kind, details: Witnessed(kind, msgspec.json.decode(details or "{}")),
+    ),
+    rows.OriginalOf: _lookup(
+        "workspace int, identity text, digest bytea", _ORIGINALS, lambda *ids: ids
+    ),
+    rows.Watermark: _lookup(
+        "workspace int, source text",
+        f"""
+        SELECT watermark FROM intentlog.state_events e
+        WHERE workspace_id = k.workspace AND e.source = k.source AND watermark IS NOT NULL
+          AND original_id = node_id AND NOT {is_erased("e")} ORDER BY watermark DESC
+        """,
+        _itself,
+    ),
+}

@@ -1,0 +1,174 @@
+"""Read commits: first their rows, which are small, and then what the chosen ones said."""
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from intentlog.protocol.state.queries import ReplayQuery
+from intentlog.protocol.state.rows import MAIN, CommitRow, Notes
+from intentlog.protocol.state.values import ERASED, from_json
+from intentlog.protocol.state.views import BranchInfo, Commit, Hold
+from intentlog.protocol.state.why import Why
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.nodes import is_erased
+from intentlog.stores.postgres.tables import columns
+
+ROW = columns(CommitRow, "c").replace("c.edits", "''::bytea AS edits")  # No reader needs those.
+OURS = "intentlog.state_commits c WHERE c.workspace_id = $1"
+
+_NIL = UUID(int=0)
+
+
+def said_at(clock: str, selected: str) -> str:
+    """Return a subquery of the message `m` at a clock, and its commit `said`, unless erased."""
+    return f"""(
+        SELECT {selected} FROM intentlog.state_messages m
+        JOIN intentlog.state_commits said USING (workspace_id, clock)
+        WHERE m.workspace_id = $1 AND m.clock = {clock} AND NOT {is_erased("said", "id")} LIMIT 1
+    )"""
+
+
+def first_value(clock: str) -> str:
+    first = "(workspace_id, clock, position) = ($1, m.clock, 0)"
+    return said_at(clock, f"(SELECT value FROM intentlog.state_values WHERE {first})")
+
+
+def _id_at(clock: str) -> str:
+    return f"(SELECT id FROM intentlog.state_commits WHERE workspace_id = $1 AND clock = {clock})"
+
+
+async def rows(database: Database, sql: str, *args: object) -> list[CommitRow]:
+    return [CommitRow(*row) for row in await database.fetch(sql, *args)]
+
+
+async def clock(database: Database, workspace_id: int) -> int:
+    sql = "SELECT clock FROM intentlog.state_clocks WHERE workspace_id = $1"
+    return next((int(row[0]) for row in await database.fetch(sql, workspace_id)), 0)
+
+
+async def at_clocks(database: Database, workspace_id: int, clocks: list[int]) -> list[CommitRow]:
+    sql = f"SELECT {ROW} FROM {OURS} AND clock = ANY($2) ORDER BY clock DESC"
+    return await rows(database, sql, workspace_id, clocks)
+
+
+async def with_ids(
+    database: Database, workspace_id: int, first: UUID, last: UUID
+) -> list[CommitRow]:
+    """Return up to two."""
+    sql = f"SELECT {ROW} FROM {OURS} AND id BETWEEN $2 AND $3 ORDER BY id LIMIT 2"
+    return await rows(database, sql, workspace_id, first, last)
+
+
+async def first_parents(
+    database: Database, workspace_id: int, start: int, count: int
+) -> list[CommitRow]:
+    sql = f"""
+        WITH RECURSIVE line AS (
+            SELECT {ROW} FROM {OURS} AND clock = $2 AND head = clock
+            UNION ALL SELECT older.* FROM line, LATERAL (
+                SELECT {ROW} FROM {OURS} AND c.clock = line.parent LIMIT 1
+            ) older
+        ) SELECT * FROM line LIMIT $3
+    """
+    return await rows(database, sql, workspace_id, start, count)
+
+
+async def replayed(
+    database: Database, workspace_id: int, asked: ReplayQuery, since: int, limit: int
+) -> list[CommitRow]:
+    """Return the commits after the clock `since` that pass the filters."""
+    chain = f"(SELECT chain_id FROM {OURS} AND entry_id = {{}} LIMIT 1)"
+    filters: dict[str, object] = {
+        f"chain_id = {chain}" if asked.follow_chain else "entry_id = {}": asked.entry,
+        "clock <= {}": asked.until,
+        "agent = {}": asked.agent,
+        "isolated = {}": asked.isolated,
+        f"entry_id IS NOT NULL AND {said_at('c.entry_at', 'topic')} = {{}}": (
+            None if asked.topic is None else asked.topic.encode()
+        ),
+    }
+    given = {sql: value for sql, value in filters.items() if value is not None}
+    tests = "".join(f" AND {sql.format(f'${n}')}" for n, sql in enumerate(given, 4))
+    sql = f"SELECT {ROW} FROM {OURS} AND clock > $2{tests} ORDER BY clock LIMIT $3"
+    return await rows(database, sql, workspace_id, since, limit, *given.values())
+
+
+async def branches(
+    database: Database, workspace_id: int, after: str, limit: int
+) -> list[BranchInfo]:
+    found = await database.fetch(
+        f"""
+        SELECT name, {_id_at("c.head")}, coalesce(c.head, 0) FROM (
+            (SELECT name, clock FROM intentlog.state_branches
+             WHERE workspace_id = $1 AND name > $2 ORDER BY name LIMIT $3)
+            UNION ALL SELECT $4, 0 WHERE $4 > $2 COLLATE "C" AND NOT EXISTS (
+                SELECT FROM intentlog.state_branches WHERE workspace_id = $1 AND name = $4
+            )
+        ) b LEFT JOIN intentlog.state_commits c ON (c.workspace_id, c.clock) = ($1, b.clock)
+        ORDER BY name COLLATE "C" LIMIT $3
+        """,
+        *(workspace_id, after, limit, MAIN),
+    )
+    return [BranchInfo(name, commit_id or _NIL, head) for name, commit_id, head in found]
+
+
+async def views(
+    database: Database, workspace_id: int, commits: Sequence[CommitRow]
+) -> list[Commit]:
+    if not commits:
+        return []
+    found = await database.fetch(
+        f"""
+        SELECT c.clock, m.why, m.change, {first_value("c.entry_at")} AS entry,
+               {_id_at("c.said_at")} AS said_id,
+               {_id_at("c.parent")} AS parent, {_id_at("c.other_parent")} AS other_parent,
+               {_id_at("c.head")} AS head, (
+                   SELECT (outcome, CASE WHEN gate_id IS NOT NULL THEN gate_episode_id END,
+                           gate_id, commit_id, message)
+                   FROM intentlog.state_holds WHERE workspace_id = $1 AND clock = c.clock
+               ) AS hold
+        FROM intentlog.state_commits c
+        LEFT JOIN LATERAL {said_at("c.said_at", "why, change")} m ON true
+        WHERE c.workspace_id = $1 AND c.clock = ANY($2)
+        """,
+        workspace_id,
+        [commit.clock for commit in commits],
+    )
+    by_clock = {row["clock"]: row for row in found}
+    return [_view(commit, by_clock[commit.clock]) for commit in commits]
+
+
+def _view(row: CommitRow, more: Any) -> Commit:
+    notes, why, entry = msgspec.json.decode(row.notes, type=Notes), {}, None
+    if more["why"]:
+        why = msgspec.structs.asdict(msgspec.json.decode(more["why"], type=Why))
+        why["authority"] = why["authority"] or row.agent
+    if row.entry_id:
+        entry = from_json(msgspec.json.decode(more["entry"])) if more["entry"] else ERASED
+    return Commit(
+        id=row.id,
+        episode_id=row.episode_id,
+        clock=row.clock,
+        verb=row.verb,
+        outcome=row.outcome,
+        branch=row.branch,
+        agent=row.agent,
+        token_id=row.principal,
+        created_at=row.created_at,
+        parents=[parent for parent in (more["parent"], more["other_parent"]) if parent],
+        head=more["head"] or _NIL,
+        paths=notes.paths,
+        subject=notes.subject,
+        reasons=notes.reasons,
+        isolated=row.isolated,
+        entry_id=row.entry_id,
+        chain_id=row.chain_id,
+        entry=entry,
+        hold=Hold(*more["hold"]) if more["hold"] else None,
+        change=msgspec.json.decode(more["change"] or "null"),
+        releases=more["said_id"] if row.said_at != row.clock else None,
+        erased=not more["why"],
+        **why,
+    )

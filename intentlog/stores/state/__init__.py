@@ -1,0 +1,1 @@
+"""Shared state in Redis. Its tables are in `postgres.state`."""
