@@ -96,6 +96,9 @@ async def test_the_rights_are_enough_and_no_more(env, postgres, redis_as, tsa, p
             await log.wait_complete(await http.episode(episode.id).append("apples"))
             await episode.attach(b"a file")
             await episode.decide_gate(await episode.raise_gate("May I?"), "approved")
+            draft = await episode.amend(await episode.draft({"/a": 1}, intent="try"), {"/b": 2})
+            await episode.promote(draft, index=False)
+            assert await log.state.get() == {"a": 1, "b": 2}
             await episode.crystallize()
             await episode.finish()
             await eventually(lambda: world.sql(PROPOSED))

@@ -27,15 +27,18 @@ def scopes_for(method, route):
     """What each route should need, said apart from the code and from its document."""
     if route.startswith(("/v1/operations/", "/internal/")):
         return {"operate"}
+    reads = method == "GET" or (route.startswith("/v1/state/") and "/drafts" not in route)
     return {
         "/v1/token": set(tokens.SCOPES),
-        "/v1/intents": {"write", "erase", "approve", "witness"},
+        "/v1/intents": {"write", "erase", "approve", "govern", "witness"},
         "/v1/gates": {"read", "approve"},
         "/v1/episodes/{episode_id}/gates/{node_id}": {"read", "approve"},
         "/v1/search": {"read"},
+        "/v1/state/commits/{commit_id}": {"read", "approve"},
+        "/v1/state/drafts/{draft_id}": {"read", "write"},
         "/v1/erasure": {"erase", "read"},
         "/v1/erasure/workspace": {"erase"},
-    }.get(route, {"read" if method == "GET" else "write"})
+    }.get(route, {"read" if reads else "write"})
 
 
 async def test_every_route_needs_a_live_token_with_its_scope_and_keeps_to_its_workspace(service):
@@ -88,6 +91,14 @@ async def test_every_route_needs_a_live_token_with_its_scope_and_keeps_to_its_wo
         asked = {"query": "private words"}
         assert (await http.post("/v1/search", json=asked)).json()["items"] == []
         response = await http.post("/v1/search", json=asked | {"episode_id": str(episode_id)})
+        assert problem_of(response) == (404, "unknown_episode")
+        for route in ("value", "children", "log", "replay", "diff"):
+            response = await http.post(f"/v1/state/{route}", json={})
+            assert response.is_success and "private" not in response.text, route
+        for theirs in ({"ref": str(ids["commit_id"])}, {"draft": str(ids["draft_id"])}):
+            assert (await http.post("/v1/state/value", json=theirs)).status_code == 404
+        draft = {"id": str(uuid4()), "episode_id": str(episode_id), "why": {"intent": "x"}}
+        response = await http.post("/v1/state/drafts", json=draft | {"entry": {}})
         assert problem_of(response) == (404, "unknown_episode")
         erasure = {"authority": "a", "request_id": "r"}
         assert (await http.post("/v1/erasure/workspace", json=erasure)).json()["items"] == []

@@ -7,10 +7,15 @@ import pytest
 
 from intentlog import Unavailable
 from intentlog.client.transport import Outgoing
+from intentlog.coordinator.state import drafts
+from intentlog.coordinator.state.workspace import Workspace
 from intentlog.coordinator.worker import share
 from intentlog.local import free_port
 from intentlog.protocol.limits import MIB, PARTITION_ENTRIES_MAX
 from intentlog.protocol.queue import PARTITIONS, PREFIX, TTL_SECONDS, redis_key
+from intentlog.protocol.state.queries import NewDraft
+from intentlog.protocol.state.verbs.writes import SetOp
+from intentlog.protocol.state.why import Why
 from intentlog.protocol.wire import Answer
 from intentlog.stores.redis import Queue, Tip
 
@@ -69,7 +74,10 @@ async def test_a_tip_never_moves_back(world):
 
 
 async def test_every_key_has_the_prefix_and_a_lifetime(world):
-    queue = world.stores.queue
+    queue, episode_id = world.stores.queue, await world.new_episode()
+    await world.redis.flushdb()
+    draft = NewDraft(uuid4(), episode_id, Why("Try it"), (SetOp("/a", 1),))
+    await drafts.create(Workspace(world.stores, 1), draft)
     await add(world, 0, b"a", b"b")
     await queue.renew_lease("w", 5)
     await queue.claim_reporter("w", 60)

@@ -4,10 +4,13 @@ from http import HTTPStatus
 from types import SimpleNamespace
 
 import httpx
+import pytest
 from fastapi.routing import iter_route_contexts
 
 from intentlog.api.app import make_app
 from intentlog.api.openapi import document
+from intentlog.state import Held
+from tests.support.world import eventually
 
 
 def idle_app():
@@ -54,6 +57,18 @@ async def furnish(service):
         attachment = await episode.attach(b"private file")
         entry = await episode.add_context("private context", type="external")
         gate = await episode.raise_gate("private question", blocking=False)
+        commit = await episode.commit({"/private": "private value"}, intent="private", index=False)
+        await episode.branch(f"private/{commit.id}", intent="private", index=False)
+        draft = await episode.draft({"/private": "private draft"}, intent="private")
+        with pytest.raises(Held) as held:
+            await episode.commit(
+                {"/private": 1}, intent="private", needs_approval=True, index=False
+            )
+
+        async def raised():
+            return (await log.state.show(held.value.receipt)).hold.gate_id
+
+        await eventually(raised)
         await episode.finish()
         await episode.wait_sealed()
         await log.wait_complete(segment)
@@ -64,6 +79,8 @@ async def furnish(service):
         "attachment_id": attachment.node_id,
         "entry_id": entry.node_id,
         "gate_id": gate.node_id,
+        "commit_id": held.value.receipt.id,
+        "draft_id": draft.id,
     }
 
 
