@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from intentlog.protocol.state import messages
 from intentlog.protocol.wire import parse_intent
 
 ROOT = Path(__file__).parents[1]
@@ -19,6 +20,7 @@ PRINTS = {
     "record.md": "['Yes, at 6.125%.']\n1\nTrue True\n",
     "erasure.md": "None True\n",
     "gates.md": "approved dana\n",
+    "state.md": "[('/plans/p1/status', 'blocked', 'ready')]\n{'status': 'ready'} The answer came\n",
     "client.md": "99\nb'\\x89PNG'\nepisode_finished G-1\n",
     "client.md 2": "['No await needed.']\n",
 }
@@ -56,9 +58,10 @@ async def test_shell_examples(world, processes, tmp_path, page, block):
     assert done.code == 0, done.out + done.err
 
 
-def test_the_example_intent_parses():
-    [(_, block)] = blocks("json")
-    assert parse_intent(block.encode(), 0).order.n == 4
+def test_the_example_intent_and_commit_parse():
+    intent, commit = (block.encode() for _, block in blocks("json"))
+    assert parse_intent(intent, 0).order.n == 4
+    assert messages.checked(commit).change.values() == ["ready"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

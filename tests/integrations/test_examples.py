@@ -33,6 +33,14 @@ PRINTS = {
         "verified: True",
     ],
     "quickstart.py": ["We should raise prices by 4%.", "verified: True"],
+    "three_agents.py": [
+        "sales and supply differ on ['date']",
+        "disagreements left: 0",
+        "sales said 1 May: Our largest customer expects 1 May",
+        "supply said 15 July: Assembly takes two more weeks",
+        "sales said 1 July: The customer takes it unassembled",
+        "planner set 1 July: Both teams agree",
+    ],
 }
 
 
