@@ -11,7 +11,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import figures, indexing, writes
+from benchmarks import figures, indexing, state, writes
 from benchmarks.attachment import attachment
 from benchmarks.history import history
 from benchmarks.roots import seal_roots
@@ -41,6 +41,8 @@ RUNS: dict[str, Run] = {
     "intentlog": writes.throughput,
     "many": partial(writes.variant, episodes=10_000),
     "drain": writes.drain,
+    "state rates": state.rates,
+    "state sizes": state.sizes,
     "roots": lambda _: seal_roots(),
     "keyword": partial(indexing.indexer, setting="keyword"),
     "minilm": partial(indexing.indexer, setting="minilm"),

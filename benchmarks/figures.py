@@ -126,6 +126,35 @@ FIGURES = [
     ),
     Figure("Bytes for a write in S3", measured("history.s3_bytes"), PLAIN),
     Figure("Bytes for a write in Postgres", measured("history.postgres_bytes"), PLAIN),
+    Figure("Small commits/s: one process, one workspace", measured("state rates.rate"), PLAIN),
+    Figure(
+        "That, against plain appends",
+        ratio("state rates.rate", "state rates.append_rate"),
+        SHARE,
+        0.25,
+    ),
+    *(
+        Figure(
+            f"{what} at ten times the {size}",
+            ratio(f"state sizes.{call}_{size}_ms", f"state sizes.{call}_base_ms"),
+            "{:.2f}x",
+            1.5,
+            at_most=True,
+        )
+        for call, what in (
+            ("branch", "A new branch"),
+            ("get", "Reading a path"),
+            ("commit", "A small commit"),
+        )
+        for size in ("history", "tree")
+    ),
+    Figure(
+        "Bytes for a small commit, in S3 and Postgres",
+        lambda m: m["state sizes.s3_bytes"] + m["state sizes.postgres_bytes"],
+        PLAIN,
+        4000,
+        at_most=True,
+    ),
 ]
 
 
