@@ -13,6 +13,7 @@ from intentlog import Unavailable
 from intentlog.coordinator.search import Search
 from intentlog.recovery.sweep import sweep
 from tests.faults.operations import OPERATIONS, Append, Refill
+from tests.faults.state_operations import STATE_OPERATIONS
 from tests.faults.trust_operations import TRUST_OPERATIONS
 from tests.support.tracing import FAULTS, Crash, Traced, Tracer
 
@@ -50,7 +51,9 @@ async def play(world, kind, in_operation, in_recovery):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("kind", OPERATIONS + TRUST_OPERATIONS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind", OPERATIONS + TRUST_OPERATIONS + STATE_OPERATIONS, ids=lambda kind: kind.__name__
+)
 async def test_a_fault_at_each_call(world, kind, record_property):
     await play(world, kind, clean := Tracer(), Tracer())
     assert len(clean.calls) >= kind.least_calls

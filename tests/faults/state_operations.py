@@ -1,0 +1,114 @@
+"""What the crash matrix breaks of shared state."""
+
+from uuid import uuid4
+
+from intentlog.recovery.report import Report
+from intentlog.recovery.state.holds import see_to_holds
+from tests.faults.operations import Operation
+from tests.faults.state_writes import commit, content, ingest, setting, value_at
+from tests.support.world import intent
+
+
+class StateOperation(Operation):
+    async def commits(self):
+        """Return each one's verb and outcome, having seen that the clock has no gap."""
+        rows = await self.world.sql("SELECT * FROM intentlog.state_commits ORDER BY clock")
+        clock = await self.world.value("SELECT clock FROM intentlog.state_clocks")
+        assert [row["clock"] for row in rows] == list(range(1, clock + 1))
+        return [f"{row['verb']} {row['outcome']}" for row in rows]
+
+
+class EveryStateWrite(StateOperation):
+    """One batch, in which each write's answer depends on those before it."""
+
+    async def arrange(self):
+        episode, draft, writer = uuid4(), uuid4(), uuid4()
+        _, first, event = await self.world.write(
+            intent(episode, "open", agent="tester"),
+            setting(episode, {"/n": 0}, key="old"),
+            ingest(episode, event_id="1"),
+        )
+        base, self.original = str(first.node_id), event.node_id
+        trigger = {"episode_id": episode, "node_id": event.node_id}
+        writes = [
+            commit(episode, "branch", branch="side"),
+            setting(episode, {"/side": "walrus"}, branch="side"),
+            setting(episode, {"/n": 1}, base=base),
+            setting(episode, {"/n": "too late"}, base=base),
+            setting(episode, {"/n": 0}, key="old"),
+            commit(episode, "merge", source="side"),
+            setting(episode, {"/drafted": True}, "promote", base=base, draft=draft),
+            setting(episode, {"/drafted": "too late"}, "promote", base=base, draft=draft),
+            commit(episode, "delete_branch", branch="side"),
+            commit(
+                episode, "mark", kind="govern", name="m", mark={"path": "/n", "effect": "block"}
+            ),
+            setting(episode, {"/n": "too late"}),
+            ingest(episode, event_id="1"),
+            ingest(episode, event_id="2"),
+            (intent(episode, "review"), content(trigger=trigger, at=base)),
+        ]
+        for n, (body, _) in enumerate(writes):
+            body["order"] = {"writer": writer, "n": n, "lowest": 0}
+        await self.world.enqueue(*writes)
+
+    async def verify(self):
+        world = self.world
+        verbs = ("write", "branch", "write", "write", "merge", "promote", "delete_branch", "mark")
+        assert await self.commits() == [f"{verb} applied" for verb in verbs]
+        tree = await value_at(world, "/")
+        assert list(tree.pop("_meta")["marks"]) == ["m"]
+        assert tree == {"n": 1, "side": "walrus", "drafted": True}
+        assert await self.nodes() == ["context", "signal", "signal", "signal"]
+        events = await world.sql("SELECT * FROM intentlog.state_events ORDER BY number")
+        assert [e["original_id"] for e in events] == [*[self.original] * 2, events[2]["node_id"]]
+        stored = await world.everything_in_s3()
+        assert (stored.count(b"walrus"), stored.count(b"too late")) == (1, 0)
+
+        told = {}
+        for answer in await world.producer.receive():
+            if answer.problem and answer.problem.code != "resend":
+                told.setdefault(answer.tag, set()).add(answer.problem.code)
+        assert told == {"3": {"stale_read"}, "7": {"unknown_draft"}, "10": {"denied"}}
+
+
+class RaiseHeld(StateOperation):
+    async def arrange(self):
+        episode = uuid4()
+        await self.world.write(
+            intent(episode, "open", agent="tester"),
+            setting(episode, {"/paid": "walrus"}, why={"needs_approval": True}),
+        )
+
+    async def act(self, stores, search):
+        await see_to_holds(stores, Report())
+
+    async def verify(self):
+        assert (await self.commits(), await value_at(self.world, "/")) == (["write held"], {})
+        assert (await self.nodes(), await self.ledger("EPISODE_CREATE")) == (["gate"], 2)
+        [gate] = await self.world.sql("SELECT node_id FROM intentlog.open_gates")
+        [hold] = await self.world.sql("SELECT gate_id, outcome FROM intentlog.state_holds")
+        assert tuple(hold) == (gate["node_id"], None)
+
+
+class ReleaseHeld(RaiseHeld):
+    async def arrange(self):
+        await super().arrange()
+        await self.act(self.world.stores, None)
+        [(episode, gate)] = await self.world.sql(
+            "SELECT episode_id, node_id FROM intentlog.open_gates"
+        )
+        await self.world.write(intent(episode, "decide", gate_id=gate, decision="approved"))
+
+    async def verify(self):
+        world = self.world
+        assert await self.commits() == ["write held", "write applied"]
+        assert await value_at(world, "/") == {"paid": "walrus"}
+        made = await world.value("SELECT id FROM intentlog.state_commits WHERE clock = 2")
+        [hold] = await world.sql("SELECT outcome, commit_id FROM intentlog.state_holds")
+        assert tuple(hold) == ("applied", made)
+        assert (await self.nodes(), await self.ledger("EPISODE_SEAL")) == (["decision", "gate"], 1)
+        assert (await world.everything_in_s3()).count(b"walrus") == 1
+
+
+STATE_OPERATIONS = [EveryStateWrite, RaiseHeld, ReleaseHeld]

@@ -1,0 +1,33 @@
+"""The state's intents and their contents, as a client in another language would build them."""
+
+import secrets
+
+import msgspec
+
+from intentlog.coordinator.state import trees
+from intentlog.coordinator.state.workspace import Workspace
+from intentlog.protocol.state.queries import ValueQuery
+from tests.support.world import intent
+
+
+def content(**fields):
+    return msgspec.json.encode({"nonce": secrets.token_hex(16), **fields})
+
+
+def commit(episode_id, verb, *, kind="commit", key=None, order=None, why=None, draft=None, **said):
+    why = {"intent": "the test says so"} | (why or {})
+    body = content(why=why, change={"verb": verb, **said}, draft=draft)
+    return intent(episode_id, kind, key=key, order=order), body
+
+
+def setting(episode_id, values, verb="write", **options):
+    ops = [{"op": "set", "path": path, "value": value} for path, value in values.items()]
+    return commit(episode_id, verb, ops=ops, **options)
+
+
+def ingest(episode_id, **fields):
+    return intent(episode_id, "ingest"), content(source="crm", **fields)
+
+
+async def value_at(world, path, ref="main", workspace_id=1):
+    return (await trees.read(Workspace(world.stores, workspace_id), ValueQuery(path, ref))).value
