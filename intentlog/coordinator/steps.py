@@ -5,7 +5,8 @@ The worker, the sealer and recovery all run these. Each is safe to repeat, and s
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import xor
 from secrets import token_bytes
 from typing import NamedTuple
 
@@ -81,9 +82,13 @@ async def write(
     return verdict
 
 
-def in_pack_order(submissions: Iterable[Submission]) -> list[Submission]:
-    """The sort is stable, so each episode keeps its order, and reads back in one range."""
-    return sorted(submissions, key=lambda submission: submission.intent.episode.int)
+def in_pack_order(submissions: Sequence[Submission]) -> list[Submission]:
+    """The sort is stable, so each episode keeps its order, and reads back in one range.
+
+    A desk with too much to do defers the end of a batch, so no episode may always come last.
+    """
+    shuffle = reduce(xor, (s.key.intent_id.int for s in submissions if s.intent.op.desk), 0)
+    return sorted(submissions, key=lambda submission: submission.intent.episode.int ^ shuffle)
 
 
 async def declare(stores: Stores, submissions: Sequence[Submission]) -> Batch:

@@ -1,0 +1,227 @@
+"""Writers, workers and daemons that race for one workspace's state."""
+
+import asyncio
+import itertools
+from collections import Counter
+from uuid import UUID, uuid4
+
+import httpx
+import msgspec
+
+from intentlog.coordinator import steps
+from intentlog.coordinator.admission import submission
+from intentlog.protocol.queue import PARTITIONS
+from intentlog.protocol.state import desk
+from intentlog.protocol.wire import parse_intent
+from intentlog.recovery.report import Report
+from intentlog.recovery.state.holds import see_to_holds
+from intentlog.state import StaleRead
+from tests.faults.state_writes import commit, ingest, setting, value_at
+from tests.service.test_signals import scrape, serve
+from tests.support.records import listed
+from tests.support.world import eventually, intent
+
+RACERS = 4
+
+
+async def episodes_in(world, partitions, token=None):
+    ids = [UUID(int=uuid4().int // PARTITIONS * PARTITIONS + number) for number in partitions]
+    await world.write(*(intent(id_, "open", agent="ann") for id_ in ids), token=token)
+    return ids
+
+
+async def until_waiting_for_locks(world, count):
+    sql = """
+        SELECT count(*) = $1 FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event_type = 'Lock'
+    """
+    await eventually(lambda: world.value(sql, count))
+
+
+async def at_once(world, racers, table="state_clocks"):
+    """Let none of them go on until all wait for a lock, having read whatever they read first."""
+    async with world.stores.database.transaction() as tx:
+        await tx.execute(f"LOCK intentlog.{table} IN EXCLUSIVE MODE")
+        running = asyncio.gather(*racers)
+        await until_waiting_for_locks(world, len(racers))
+    return await running
+
+
+async def batch(world, *writes):
+    """Commit each pair of a workspace's id and a write, as a worker would."""
+    submissions = [
+        submission(parse_intent(msgspec.json.encode(body), len(content)), home, "tester", content)
+        for home, (body, content) in writes
+    ]
+    return (await steps.write(world.stores, submissions)).results
+
+
+async def race(world, writes):
+    results = await at_once(world, [batch(world, (1, write)) for write in writes])
+    return [result for [result] in results]
+
+
+def endings(results):
+    return Counter(getattr(result, "code", "won") for result in results)
+
+
+async def test_two_workers_lose_no_update_and_a_poller_sees_each_commit_once(world, processes):
+    ids, rounds = await episodes_in(world, range(RACERS)), 5
+    await world.write(setting(ids[0], {"/count": 0, "/notes": {}}))
+    workers = await asyncio.gather(
+        *(serve(processes, world.env, "--roles", "worker") for _ in "ab")
+    )
+    await eventually(lambda: all('"workers": 2' in w.log.read_text() for w in workers))
+    receipts, seen, stale = [], [], []
+
+    async def count(episode):
+        for _ in range(rounds):
+            while True:
+                found = await log.state.read("/count")
+                try:
+                    change = {"/count": found.value + 1}
+                    receipts.append(await episode.commit(change, intent="+", base=found.commit_id))
+                    break
+                except StaleRead as error:
+                    stale.append(error)
+
+    async def note(episode):
+        for number in range(2 * rounds):
+            receipts.append(await episode.commit({f"/notes/{episode.id}/{number}": 1}, intent="n"))
+
+    async def poll():
+        seen.extend(await listed(log.state.replay(seen[-1].clock if seen else 1)))
+        return writing.done()
+
+    async with world.serving(("api",)), world.client() as log:
+        writing = asyncio.gather(*(job(log.episode(id_)) for id_ in ids for job in (count, note)))
+        await eventually(poll)
+        await writing
+        await poll()
+        tree = await log.state.get()
+
+    assert stale, "the writers never raced"
+    assert tree["count"] == RACERS * rounds
+    assert [len(notes) for notes in tree["notes"].values()] == [2 * rounds] * RACERS
+    assert [(c.clock, c.id) for c in seen] == sorted((r.clock, r.id) for r in receipts)
+    assert [c.clock for c in seen] == list(range(2, 2 + 3 * RACERS * rounds))
+    async with httpx.AsyncClient(verify=False) as http:
+        for worker in workers:
+            sums, _ = await scrape(http, worker)
+            assert sums["commits_total",] >= 3 * rounds
+    await world.converge()
+
+
+async def test_of_batches_that_race_for_one_thing_exactly_one_wins(world):
+    ids, draft = await episodes_in(world, range(RACERS)), uuid4()
+    [first] = await world.write(commit(ids[0], "entry", entry={"price": 0}))
+    base, root = str(first.node_id), first.details["entry_id"]
+    lost = RACERS - 1
+
+    made = await race(world, [commit(id_, "branch", branch="side") for id_ in ids])
+    assert endings(made) == {"won": 1, "branch_exists": lost}
+
+    promoted = await race(
+        world, [setting(i, {"/x": 1}, "promote", base=base, draft=draft) for i in ids]
+    )
+    assert endings(promoted) == {"won": 1, "unknown_draft": lost}
+
+    claims = await race(world, [setting(id_, {"/owner": str(id_)}, base=base) for id_ in ids])
+    assert endings(claims) == {"won": 1, "stale_read": lost}
+    [winner] = (claim for claim in claims if not hasattr(claim, "code"))
+    assert await value_at(world, "/owner") == str(winner.episode_id)
+
+    events = await race(world, [ingest(id_, event_id="1") for id_ in ids])
+    [original] = (event for event in events if "duplicate_of" not in event.details)
+    pointed_at = [e.details["duplicate_of"]["node_id"] for e in events if e is not original]
+    assert pointed_at == [str(original.node_id)] * lost
+
+    newer = await race(world, [commit(i, "supersede", entry={}, entry_id=root) for i in ids])
+    newer.sort(key=lambda receipt: receipt.details["clock"])
+    chain = [root, *(receipt.details["entry_id"] for receipt in newer)]
+    entries = await value_at(world, "/entries")
+    assert [entries[id_].get("supersedes") for id_ in chain] == [None, *chain[:-1]]
+    assert [entries[id_].get("superseded_by") for id_ in chain] == [*chain[1:], None]
+    assert [entries[id_]["status"] for id_ in chain] == [*["superseded"] * RACERS, "live"]
+    await world.converge()
+
+
+async def test_batches_that_span_workspaces_do_not_deadlock(world):
+    """A deadlock would be waited out and tried again, so the test looks at the locks."""
+    owned = {}
+    for name in ("test", "second", "third"):
+        token = await world.token(name)
+        home = await world.value("SELECT id FROM intentlog.workspaces WHERE name = $1", name)
+        owned[home] = await episodes_in(world, range(RACERS), token)
+        await world.write(setting(owned[home][0], {"/n": {}}), token=token)
+    batches = [
+        [(home, owned[home][number]) for home in order]
+        for number, order in zip(range(RACERS), itertools.permutations(owned), strict=False)
+    ]
+
+    async with world.stores.database.transaction() as tx:
+        await tx.execute("SELECT FROM intentlog.state_clocks WHERE workspace_id = 1 FOR UPDATE")
+        running = asyncio.gather(
+            *(
+                batch(world, *((home, setting(id_, {f"/n/{id_}": home})) for home, id_ in pairs))
+                for pairs in batches
+            )
+        )
+        await until_waiting_for_locks(world, len(batches))
+        # They all wait for the lowest workspace, and none has taken a higher one first.
+        await tx.execute("SELECT FROM intentlog.state_clocks FOR UPDATE NOWAIT")
+    assert endings(itertools.chain(*await running)) == {"won": len(owned) * RACERS}
+    for home in owned:
+        assert list((await value_at(world, "/n", workspace_id=home)).values()) == [home] * RACERS
+
+
+async def test_daemons_that_race_raise_one_gate_and_release_a_held_commit_once(world):
+    [episode] = await episodes_in(world, [0])
+    await world.write(setting(episode, {"/paid": 5}, why={"needs_approval": True}))
+    reports = [Report(), Report()]
+    await at_once(world, [see_to_holds(world.stores, report) for report in reports], "episodes")
+    [(asked_in, gate)] = await world.sql("SELECT episode_id, node_id FROM intentlog.open_gates")
+    await world.write(intent(asked_in, "decide", gate_id=gate, decision="approved"))
+    await at_once(world, [see_to_holds(world.stores, report) for report in reports])
+
+    assert [dict(report.counts) for report in reports] == [{"raised": 1, "ended": 1}] * 2
+    held, made = await world.sql("SELECT id, outcome FROM intentlog.state_commits ORDER BY clock")
+    assert (held["outcome"], made["outcome"]) == ("held", "applied")
+    [hold] = await world.sql("SELECT outcome, commit_id FROM intentlog.state_holds")
+    assert tuple(hold) == ("applied", made["id"])
+    assert await value_at(world, "/paid") == 5
+    await world.converge()
+
+
+async def test_a_batch_with_too_much_to_do_defers_the_rest_which_lands_in_order(world, monkeypatch):
+    monkeypatch.setattr(desk, "STEPS_MAX", 1000)  # A batch's allowance. A commit's stays as it is.
+    large, calls = "x" * 20_000, []
+    async with world.serving(("worker",)), world.client() as log:
+        episode = await log.open_episode(agent="ann")
+        for number in range(6):
+            change = {"/last": number, "/large": large}
+            calls += (episode.commit(change, intent="n"), episode.append(f"after {number}"))
+        *receipts, _ = await asyncio.gather(*calls, episode.finish())
+
+    assert [receipt.sequence_index for receipt in receipts] == list(range(12))
+    assert [receipt.clock for receipt in receipts[::2]] == list(range(1, 7))
+    assert max(Counter(receipt.batch_id for receipt in receipts[::2]).values()) == 2
+    assert await value_at(world, "/last") == 5
+    await world.converge()
+    assert (await world.everything_in_s3()).count(large.encode()) == 6
+
+
+async def test_an_episode_of_costly_commits_cannot_have_another_deferred_for_ever(
+    world, monkeypatch
+):
+    monkeypatch.setattr(desk, "STEPS_MAX", 1000)
+    costly, modest = UUID(int=1), UUID(int=(1 << 128) - 1)
+    await world.write(*(intent(id_, "open", agent="ann") for id_ in (costly, modest)))
+    for number in range(8):  # Keys fix the intents' ids, and so the order of each batch.
+        _, answer = await world.write(
+            setting(costly, {"/large": "x" * 40_000}, key=str(number)),
+            setting(modest, {"/small": 1}, key="small"),
+        )
+        if endings([answer]) != {"resend": 1}:
+            break
+    assert await value_at(world, "/small") == 1
