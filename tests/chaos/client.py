@@ -16,6 +16,7 @@ from pathlib import Path
 from intentlog import Client
 from tests.chaos import workload
 from tests.chaos.recorder import Recorder
+from tests.chaos.sharing import Sharer
 
 _WRITES_A_SECOND = 25  # On each track.
 _BURST_MAX = 24
@@ -81,6 +82,7 @@ async def main(seed, journals, name, number):
         life = Life(int(seed), Path(journals), name, int(number), log, stranger, stopping, tasks)
         for track in workload.tracks(name):
             tasks.create_task(life.follow(track))
+        tasks.create_task(Sharer(life).run())
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ MUTATIONS = (
     Mutation(
         "ignore-the-writers-order",
         "reordered",
-        [Edit("protocol/decide.py", "return ahead, newest", "return 0, newest")],
+        [Edit("protocol/decide.py", "order.n - max(next_n, order.lowest)", "0")],
     ),
     Mutation(
         "commit-without-the-pack",
@@ -101,6 +101,16 @@ MUTATIONS = (
         "unlink-the-audit-chain",
         "bad audit chain",
         [Edit("protocol/decide.py", "hash=change.episode.audit_head", "hash=None")],
+    ),
+    Mutation(
+        "ignore-the-base",
+        "lost update",
+        [Edit("protocol/state/verbs/writes.py", "if self.base:", "if False:")],
+    ),
+    Mutation(
+        "replay-from-the-next-clock",
+        "bad feed",
+        [Edit("stores/postgres/state/commits.py", "clock > $2{tests}", "clock - 1 > $2{tests}")],
     ),
 )
 

@@ -26,7 +26,7 @@ class Recorder:
         self.episode = await log.open_episode(
             agent="chaos", key=self._episode_key, timeout=_FOR_EVER
         )
-        self._note("told", call=call, receipt={"episode_id": str(self.episode.id)})
+        self.note("told", call=call, receipt={"episode_id": str(self.episode.id)})
 
     async def submit(self, write, episode=None):
         """Return a task that ends with the code of the write's refusal, or with None."""
@@ -41,6 +41,16 @@ class Recorder:
         pending = await episode.submit(write.content, key=write.key, index=write.indexed)
         return asyncio.create_task(self._told(call, pending.result(_FOR_EVER)))
 
+    async def change(self, op, make, **noted):
+        """Make one of the state's writes. Return its receipt, or None if it is refused."""
+        call = self._sent(op, **noted)
+        try:
+            receipt = await make(timeout=_FOR_EVER)
+        except IntentlogError as error:
+            return self.note("told", call=call, refusal=error.code)
+        self.note("told", call=call, receipt=msgspec.to_builtins(receipt))
+        return receipt
+
     async def finish(self):
         return await self._told(self._sent("finish"), self.episode.finish(timeout=_FOR_EVER))
 
@@ -51,25 +61,25 @@ class Recorder:
             except Unavailable:
                 await asyncio.sleep(1)
             except NotSealed:  # It closed empty.
-                return self._note("sealed", root=None)
+                return self.note("sealed", root=None)
             else:
-                return self._note("sealed", root=seal.episode_root_hash)
+                return self.note("sealed", root=seal.episode_root_hash)
 
     def _sent(self, op, **fields):
         call = next(self._calls)
-        self._note("sent", call=call, op=op, **fields)
+        self.note("sent", call=call, op=op, **fields)
         return call
 
     async def _told(self, call, answer):
         try:
             receipt = await answer
         except IntentlogError as error:
-            self._note("told", call=call, refusal=error.code)
+            self.note("told", call=call, refusal=error.code)
             return error.code
-        self._note("told", call=call, receipt=msgspec.to_builtins(receipt))
+        self.note("told", call=call, receipt=msgspec.to_builtins(receipt))
         return None
 
-    def _note(self, event, **fields):
+    def note(self, event, **fields):
         # Nothing stays in a buffer, so kill -9 cannot take back what was sent or told.
         with self._path.open("a") as journal:
             journal.write(json.dumps({"event": event, **fields}) + "\n")

@@ -17,7 +17,18 @@ async def test_no_write_comes_to_harm_under_every_kind_of_fault(tmp_path):
     report = await run(tmp_path, seed=1, seconds=0, pace="short")
     assert report.passed, f"{report}\nLogs and journals are kept in {tmp_path}"
     assert set(report.faults) == set(KINDS)
-    for what in ("receipts", "refusals", "repeats", "seals", "packs", "points"):
+    of_state = ("increments", "stale_reads", "merges", "supersedes", "duplicate_events")
+    of_readers = ("readings", "commits_polled")
+    for what in (
+        "receipts",
+        "refusals",
+        "repeats",
+        "seals",
+        "packs",
+        "points",
+        *of_state,
+        *of_readers,
+    ):
         assert report.findings.checked[what] > 0, what
 
 

@@ -6,16 +6,18 @@ from the docs and the schema, and the hashes of the record from the reference pa
 journal     reads what the clients sent and were told
 answers     one episode's answers against its rows: lost, doubled, reordered
 proofs      its seal and its audit chain
+state       the shared state's commits and events, and what its readers saw
 packs       the bytes behind every row, and no others
 points      the index
 leftovers   whatever is unfinished or stray
 
-It holds one episode or one page of packs at a time, besides the keys of objects and of points.
+It holds one episode or one page of packs at a time, besides the keys of objects and of points, and
+the writes to the state.
 """
 
 from collections import defaultdict
 
-from tests.chaos.checker import answers, journal, leftovers, packs, points, proofs
+from tests.chaos.checker import answers, journal, leftovers, packs, points, proofs, state
 from tests.chaos.checker.findings import Findings
 from tests.chaos.checker.stores import open_stores
 
@@ -50,7 +52,7 @@ async def _check_episodes(postgres, journals, findings):
     for row in await postgres.fetch("SELECT * FROM intentlog.episodes ORDER BY created_at"):
         by_key[row["key"]].append(row)
 
-    searchable = set()
+    searchable, sharers = set(), []
     for folder in sorted(journals.iterdir()):
         lives, episodes = journal.read(folder), by_key.pop(folder.name, [])
         answers.check_opening(folder.name, lives, episodes, findings)
@@ -62,14 +64,20 @@ async def _check_episodes(postgres, journals, findings):
             )
             await proofs.check(postgres, episode, rows, lives, findings)
             segments += map(answers.Segment.of, rows)
+        findings.checked.update(episodes=len(episodes), segments=len(segments))
+        if folder.name.startswith(state.PREFIX):
+            sharers += lives
+            continue
         answers.check(folder.name, lives, segments, findings)
 
         indexed = {call.content_hash for life in lives for call in life.calls if call.indexed}
         searchable |= {
             (s.episode_id, s.sequence_index) for s in segments if s.content_hash in indexed
         }
-        findings.checked.update(episodes=len(episodes), segments=len(segments))
 
+    stored = await state.read(postgres)
+    state.check(sharers, stored, findings)
+    searchable |= state.searchable(sharers, stored)
     for key in by_key:
         findings.add("uninvited", f"{key}: nobody opened this episode")
     stored = await postgres.fetchval("SELECT count(*) FROM intentlog.segments")

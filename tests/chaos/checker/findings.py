@@ -8,6 +8,10 @@ KINDS = (
     "reordered",  # A client's writes out of order, or a gap among sequence indexes.
     "uninvited",  # Stored, though it was refused or never sent.
     "wrong answer",  # Refused without cause, or accepted against the rules.
+    "lost update",  # A commit from a stale read, or a value that the commits do not add up to.
+    "two winners",  # A chain of entries that forks, or an event with two originals.
+    "bad clock",  # A gap among a workspace's commits.
+    "bad feed",  # A poller missed a commit, saw one twice, or saw two out of order.
     "bad seal",
     "bad audit chain",
     "unused frame",

@@ -5,6 +5,8 @@ A *life* is one run of a client's process. Each line is an event:
 sent     Written before the call is made. `call` numbers it, and the rest is as in `Call`.
 told     That call's `receipt`, or the code of its `refusal`.
 sealed   The episode's `root` as the API gave it, or null if it closed empty.
+read     The `board` of the shared state, and the `commit_id` that it was read at.
+polled   The `clock` and `id` of a commit that a poll gave.
 """
 
 import json
@@ -18,6 +20,10 @@ class Call:
     content_hash: str | None = None
     indexed: bool = False
     must_be_refused: str | None = None
+    name: str | None = None  # Of a write to the state. Only its repeats have the same.
+    branch: str = "main"  # The one that it changes.
+    source: str | None = None  # The branch that it merges, or the id of its event.
+    sets: dict = field(default_factory=dict)  # Keys of the board, and their values.
     # Both are None if the client was killed first. The write may then be stored or not.
     receipt: dict | None = None
     refusal: str | None = None
@@ -29,13 +35,17 @@ class Life:
     name: str
     calls: list[Call] = field(default_factory=list)  # In the order in which they were made.
     roots: list[str | None] = field(default_factory=list)
+    readings: list[dict] = field(default_factory=list)
+    polled: list[tuple[int, str]] = field(default_factory=list)
 
     def made(self, op):
         return [call for call in self.calls if call.op == op]
 
 
 def read(folder):
-    return [_read_life(path) for path in sorted(folder.iterdir())]
+    """Each client's lives are in the order that it lived them."""
+    paths = sorted(folder.iterdir(), key=lambda path: (len(path.name), path.name))
+    return [_read_life(path) for path in paths]
 
 
 def _read_life(path):
@@ -47,6 +57,10 @@ def _read_life(path):
             life.calls.append(Call(**fields))
         elif event == "told":
             vars(life.calls[number]).update(fields)
+        elif event == "read":
+            life.readings.append(fields)
+        elif event == "polled":
+            life.polled.append((fields["clock"], fields["id"]))
         else:
             life.roots.append(fields["root"])
     return life

@@ -1,0 +1,160 @@
+"""Hold the shared state's rows against the journals of all that wrote or read it.
+
+The board is worked out anew from what the clients sent, in the order of the stored clocks, and
+every reading must agree with that.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+PREFIX = "state-"  # Of the keys of its episodes.
+COUNTER = "count"
+
+
+class Stored(NamedTuple):
+    """A commit, or with no clock a source event."""
+
+    name: str | None
+    episode_id: str
+    node_id: str
+    clock: int | None = None
+    sequence_index: int | None = None
+    subject: str | None = None  # The entry that it supersedes, or an event's original.
+
+
+async def read(postgres):
+    # From the segments, so that one with no commit is found too.
+    commits = await postgres.fetch(
+        f"""
+        SELECT m.why::json ->> 'intent', s.episode_id::text, s.node_id::text,
+               coalesce(c.clock, 0) AS clock, s.sequence_index, c.notes::json ->> 'subject'
+        FROM (
+            SELECT s.* FROM intentlog.segments s JOIN intentlog.episodes e ON e.id = s.episode_id
+            WHERE e.key LIKE '{PREFIX}%'
+        ) s
+        FULL JOIN intentlog.state_commits c ON (c.episode_id, c.id) = (s.episode_id, s.node_id)
+        LEFT JOIN intentlog.state_messages m USING (workspace_id, clock) ORDER BY clock
+        """
+    )
+    events = await postgres.fetch(
+        """
+        SELECT agent, episode_id::text, node_id::text, NULL, NULL, original_id::text
+        FROM intentlog.nodes LEFT JOIN intentlog.state_events USING (episode_id, node_id)
+        WHERE type = 'signal'
+        """
+    )
+    return [Stored(*row) for row in (*commits, *events)]
+
+
+def searchable(lives, stored):
+    indexed = {call.name for life in lives for call in life.calls if call.indexed}
+    return {(row.episode_id, row.sequence_index) for row in stored if row.name in indexed}
+
+
+def check(lives, stored, findings):
+    sendings, copies = defaultdict(list), defaultdict(list)
+    for life in lives:
+        for call in life.calls:
+            if call.refusal and (call.op, call.refusal) != ("increment", "stale_read"):
+                findings.add("wrong answer", f"{life.name}: {call.op} got {call.refusal}")
+            if call.name:
+                sendings[call.name].append(call)
+    for row in stored:
+        copies[row.name].append(row)
+    for name in sendings.keys() | copies.keys():
+        _check_write(name, sendings[name], copies[name], findings)
+    for life in lives:
+        _check_order(life, copies, findings)
+
+    commits = [row for row in stored if row.clock is not None]
+    for before, row in zip([0, *(row.clock for row in commits)], commits, strict=False):
+        if row.clock != before + 1:
+            findings.add("bad clock", f"{row.name} is at {row.clock}, after {before}")
+    made = [(row, sendings[row.name][0]) for row in stored if sendings[row.name]]
+    _check_board(made, [reading for life in lives for reading in life.readings], findings)
+    _check_winners(made, findings)
+    _check_feeds(lives, commits, findings)
+
+
+def _check_write(name, calls, copies, findings):
+    receipts = [call.receipt for call in calls if call.receipt]
+    refused = sum(call.refusal is not None for call in calls)
+    findings.checked.update(state_writes=len(calls), stale_reads=refused)
+    places = [(row.episode_id, row.node_id, row.clock) for row in copies]
+    for receipt in receipts:
+        told = (receipt["episode_id"], receipt["node_id"], receipt["details"].get("clock"))
+        if told not in places:
+            findings.add("lost", f"{name}: no row matches {told}; it is at {places}")
+    if len(copies) > 1 or any(receipt != receipts[0] for receipt in receipts):
+        findings.add("doubled", f"{name}: it is at {places}, and its receipts are {receipts}")
+    if copies and (refused or not calls):
+        findings.add("uninvited", f"{name}: it is at {places}, and was refused or never sent")
+
+
+def _check_order(life, copies, findings):
+    names = dict.fromkeys(call.name for call in life.calls if call.name and not call.refusal)
+    clocks = [copies[name][0].clock if copies[name] else None for name in names]
+    landed = [clock for clock in clocks if clock is not None]
+    if clocks[: len(landed)] != sorted(landed):
+        findings.add("reordered", f"{life.name}: {list(names)} are at {clocks}")
+
+
+def _check_board(made, readings, findings):
+    seen_at = defaultdict(list)
+    for reading in readings:
+        seen_at[reading["commit_id"]].append(reading["board"])
+    boards, own_changes = defaultdict(dict), defaultdict(dict)
+    for row, call in made:
+        board, sets = boards[call.branch], call.sets
+        if call.op == "branch":
+            board.update(boards["main"])
+        elif call.op == "delete_branch":
+            del boards[call.branch]
+        elif call.op == "merge":
+            sets = own_changes.pop(call.source, {})
+            findings.checked["merges"] += 1
+        elif call.op == "increment":
+            findings.checked["increments"] += 1
+            if sets[COUNTER] - 1 != (had := board.get(COUNTER)):
+                findings.add("lost update", f"{row.name} took the count from {had} to {sets}")
+        board.update(sets)
+        own_changes[call.branch].update(sets)
+        for seen in seen_at.pop(row.node_id, []):
+            findings.checked["readings"] += 1
+            if seen != board:
+                findings.add("lost update", f"at {row.name}, a reader saw {seen}, not {board}")
+    for commit_id in seen_at:
+        findings.add("lost", f"a reader saw the commit {commit_id}, which is not there")
+
+
+def _check_winners(made, findings):
+    replaced, events = set(), defaultdict(list)
+    for row, call in made:
+        if call.op == "supersede":
+            findings.checked["supersedes"] += 1
+            if row.subject in replaced:
+                findings.add("two winners", f"{row.name} supersedes {row.subject} once more")
+            replaced.add(row.subject)
+        elif call.op == "ingest":
+            events[call.source].append(row)
+    for event_id, rows in events.items():
+        findings.checked["duplicate_events"] += len(rows) - 1
+        originals = {row.subject for row in rows}
+        if len(originals) > 1 or not originals <= {row.node_id for row in rows}:
+            findings.add("two winners", f"the originals of event {event_id} are {originals}")
+
+
+def _check_feeds(lives, commits, findings):
+    """A client goes on from where its last life stopped, and polls after its last answer."""
+    feeds, owed = defaultdict(list), defaultdict(int)
+    for life in lives:
+        feeds[life.client] += life.polled
+        told = (call.receipt["details"] for call in life.calls if call.name and call.receipt)
+        owed[life.client] = max([owed[life.client], *(one.get("clock", 0) for one in told)])
+    due = [(row.clock, row.node_id) for row in commits]
+    for client, feed in feeds.items():
+        findings.checked["commits_polled"] += len(feed)
+        if wrong := [seen for n, seen in enumerate(feed) if [seen] != due[n : n + 1]]:
+            findings.add("bad feed", f"{client} saw {wrong[0]} out of its turn")
+        elif (last := feed[-1][0] if feed else 0) < owed[client]:
+            findings.add("bad feed", f"{client} saw up to {last}, and committed {owed[client]}")

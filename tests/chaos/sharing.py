@@ -1,0 +1,152 @@
+"""What one life of a client does to the workspace's shared state, and what it sees of it.
+
+Every value is a key of the map `/board`. A write is known by its name, which is a commit's intent
+and an event's agent.
+"""
+
+import asyncio
+import itertools
+import random
+from functools import partial
+
+from intentlog import Unavailable
+from tests.chaos.checker import journal
+from tests.chaos.checker.state import COUNTER, PREFIX
+from tests.chaos.recorder import Recorder
+
+_REST_SECONDS = 0.6  # Between steps, on average.
+_STEPS = 12  # In each episode.
+_BURST_MAX = 4
+_NOTES = 4
+
+
+class Sharer:
+    def __init__(self, life):
+        self._life = life
+        self._me = f"{life.name}.{life.number}"
+        self._views = self._recorder("views")
+
+        lives = journal.read(life.journals / f"{PREFIX}views")
+        polled = [clock for one in lives if one.client == life.name for clock, _ in one.polled]
+        self._since = polled[-1] if polled else 0
+
+    async def run(self):
+        await self._begin()
+        await asyncio.gather(
+            self._follow("count", [self._increment]),
+            self._follow("mixed", [self._note, self._branch_and_merge, self._tell]),
+            self._follow("events", [self._ingest], finish=False),  # The checker seals no signal.
+            self._keep_polling(),
+        )
+        await self._poll()
+        await self._read()
+
+    async def _begin(self):
+        """Every life of every client makes these same two writes."""
+        recorder = self._recorder("start")
+        await recorder.open(self._life.log)
+        await _set(recorder, "write", "board", {COUNTER: 0}, key="board")
+        entry = partial(recorder.episode.write_entry, {}, key="chain")
+        self._chain = await _commit(recorder, "entry", "the first of the chain", entry)
+
+    async def _follow(self, track, steps, finish=True):
+        dice = random.Random(f"{self._life.seed} {track} {self._me}")
+        steps = itertools.cycle(steps)
+        for number in itertools.count():
+            key = f"{track}-{self._me}-{number}"
+            recorder = self._recorder(key)
+            await recorder.open(self._life.log)
+            for step in range(_STEPS):
+                await next(steps)(recorder, f"{key}/{step}", dice)
+                await asyncio.sleep(dice.uniform(0, 2 * _REST_SECONDS))
+                if self._life.stopping.is_set():
+                    return
+            if finish:
+                await recorder.finish()
+
+    async def _increment(self, recorder, name, dice):
+        for attempt in itertools.count():
+            found = await self._read()
+            sets = {COUNTER: found.value[COUNTER] + 1}
+            if await _set(recorder, "increment", f"{name} {attempt}", sets, base=found.commit_id):
+                return
+            if self._life.stopping.is_set():
+                return
+
+    async def _note(self, recorder, name, dice):
+        """A burst of blind writes, and a repeat of its first."""
+        notes = [
+            (f"{name} {n}", {f"note-{dice.randrange(_NOTES)}": f"{name} {n}"})
+            for n in range(dice.randint(1, _BURST_MAX))
+        ]
+        await asyncio.gather(
+            *(_set(recorder, "write", key, sets, key=key) for key, sets in [*notes, notes[0]])
+        )
+
+    async def _branch_and_merge(self, recorder, name, dice):
+        episode, side = recorder.episode, name
+        make, merge = partial(episode.branch, side), partial(episode.merge, side)
+        drop = partial(episode.delete_branch, side)
+        await asyncio.gather(
+            _commit(recorder, "branch", f"{name} make", make, branch=side),
+            _set(recorder, "write", f"{name} work", {self._me: name}, branch=side),
+        )
+        await asyncio.gather(
+            _commit(recorder, "merge", f"{name} merge", merge, source=side),
+            _commit(recorder, "delete_branch", f"{name} drop", drop, branch=side),
+        )
+
+    async def _tell(self, recorder, name, dice):
+        entry, episode = {"topic": "chaos"}, recorder.episode
+        write = partial(episode.write_entry, entry)
+        supersede = partial(episode.supersede, self._chain, entry)
+        await asyncio.gather(
+            _commit(recorder, "entry", f"{name} new", write, indexed=True),
+            _commit(recorder, "supersede", f"{name} newer", supersede),
+        )
+
+    async def _ingest(self, recorder, name, dice):
+        """All clients hear of the same events, at about the same time."""
+        event_id = str(self._since // 16)
+        ingest = partial(recorder.episode.ingest, "crm", event_id=event_id, agent=name)
+        await recorder.change("ingest", ingest, name=name, source=event_id)
+
+    async def _keep_polling(self):
+        while not self._life.stopping.is_set():
+            await self._poll()
+            await asyncio.sleep(_REST_SECONDS)
+
+    async def _poll(self):
+        async def poll():
+            async for commit in self._life.log.state.replay(self._since):
+                self._views.note("polled", clock=commit.clock, id=str(commit.id))
+                self._since = commit.clock
+
+        await _patiently(poll)
+
+    async def _read(self):
+        found = await _patiently(partial(self._life.log.state.read, "/board"))
+        self._views.note("read", commit_id=str(found.commit_id), board=found.value)
+        return found
+
+    def _recorder(self, key):
+        return Recorder(self._life.journals, PREFIX + key, self._life.name, self._life.number)
+
+
+def _commit(recorder, op, name, make, indexed=False, **noted):
+    make = partial(make, intent=name, index=indexed)
+    return recorder.change(op, make, name=name, indexed=indexed, **noted)
+
+
+def _set(recorder, op, name, sets, branch="main", **options):
+    changes = {f"/board/{key}": value for key, value in sets.items()}
+    make = partial(recorder.episode.commit, changes, branch=branch, **options)
+    return _commit(recorder, op, name, make, branch=branch, sets=sets)
+
+
+async def _patiently(read):
+    while True:
+        try:
+            return await read()
+        except Unavailable:
+            await asyncio.sleep(_REST_SECONDS)
