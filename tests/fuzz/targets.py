@@ -36,8 +36,9 @@ from intentlog.protocol.operations import (
 from intentlog.protocol.operations.base import Chance
 from intentlog.protocol.queue import Entry
 from intentlog.protocol.roots import Components
+from intentlog.protocol.state.operations import Govern
 from intentlog.protocol.verify import verify_proof
-from intentlog.protocol.wire import Intent, Order
+from intentlog.protocol.wire import Intent, Order, Receipt
 from intentlog.stores.pack import blank_frames, read_pack, spans, write_pack
 from intentlog.stores.postgres.tokens import Principal
 from tests.support.asking import answered
@@ -68,6 +69,18 @@ def entry(data):
     assert first == repeat
     assert msgspec.json.decode(msgspec.json.encode(first), type=type(first)) == first
     return admitted
+
+
+def commit(data):
+    """Take `data`, as a commit's content, to a verdict, in a workspace that has a tree."""
+    last = submission(Intent(1, EPISODE, Govern(), key="last"), 1, "fuzzer", data)
+    # Past this point a refusal is an answer, and any error is a bug.
+    written = [_OPEN, *_EARLIER_COMMITS, last, last]
+    items = read_pack(BATCH, write_pack(BATCH, written)[0])
+    *_, first, repeat = answered(decide(BATCH, items, Known(NOW, {}, {}, {}), CHANCE, {})).results
+    assert msgspec.json.decode(msgspec.json.encode(first), type=type(first)) == first
+    assert first == repeat
+    return first if isinstance(first, Receipt) else None
 
 
 def pack(data):
@@ -173,6 +186,47 @@ _OF_THE_SERVICE = [
 ]
 
 
+def _message(verb, **said):
+    why = {"intent": "for the fuzzer", "confidence": 0.5, "tags": ["t"], "fields": {"n": 1}}
+    return json.dumps({"why": why, "change": {"verb": verb, **said}, "nonce": "0" * 32}).encode()
+
+
+def _set(path, value):
+    return {"op": "set", "path": path, "value": value}
+
+
+_TREE = {"list": [1, 1.5, {"b": {"$bytes": "AA=="}}], "set": {"$set": [1, "x"]}, "n": None}
+_POLICY = {"effect": "hold", "paths": ["/a"], "when": {"not": {"regex": ["path", "^/a/"]}}}
+_EARLIER_COMMITS = [
+    submission(Intent(1, EPISODE, Govern(), key=str(number)), 1, "fuzzer", message)
+    for number, message in enumerate(
+        [
+            _message("write", ops=[_set("/a", _TREE)]),
+            _message("branch", branch="side"),
+            _message("write", ops=[_set("/a/n", 1)], branch="side"),
+            _message("write", ops=[_set("/a/n", 2)]),
+            _message("propose_policy", name="p", policy=_POLICY),
+            _message("ratify_policy", name="p", version=1),
+        ]
+    )
+]
+
+
+def _commit_seeds():
+    ops = [_set("/a/list/2/c", _TREE), {"op": "delete", "path": "/a/list/0"}]
+    return [
+        _message("write", ops=ops, base="side", read=["/a/set"]),
+        _message("promote", ops=ops, base="side"),
+        _message(
+            "merge", source="side", resolutions=[{"op": "take", "path": "/a/n", "side": "base"}]
+        ),
+        _message("branch", branch="other", start="side"),
+        _message("entry", entry={"topic": "t", "tree": _TREE}),
+        _message("propose_policy", name="q", policy=_POLICY),
+        _message("mark", name="m", mark={"path": "/a", "effect": "review"}),
+    ]
+
+
 def _entry_seeds():
     return [
         SEPARATOR.join((msgspec.json.encode(i), b"inbox/1", b"text" * i.op.takes_content))
@@ -209,6 +263,7 @@ class Target(NamedTuple):
 TARGETS = {
     # `Forbidden` answers a well-formed intent that only the service may make.
     "entry": Target(entry, _entry_seeds, (InvalidRequest, Forbidden)),
+    "commit": Target(commit, _commit_seeds, (InvalidRequest,)),
     "pack": Target(pack, _pack_seeds, (CorruptData, BadSetup)),
     "envelope": Target(envelope, _envelope_seeds, (BadSetup,)),
     # A file is read into a buffer of the largest size allowed, whose pages stay untouched.

@@ -25,6 +25,7 @@ def test_the_proof_seeds_reach_the_roots():
     ("name", "error"),
     [
         ("entry", InvalidRequest),
+        ("commit", InvalidRequest),
         ("pack", CorruptData),
         ("envelope", BadSetup),
         ("proof", InvalidRequest),
