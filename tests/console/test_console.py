@@ -66,7 +66,7 @@ async def test_the_record_stays_text_and_a_token_gets_only_its_scopes(service, p
     await expect(page.get_by_role("alert")).to_contain_text("unknown or revoked")
     await page.keyboard.type(f" {reader} \n")  # The field has the focus again.
     await expect(page.get_by_label("Pages").get_by_role("link")).to_have_text(
-        ["Episodes", "Gates", "Search"]
+        ["Episodes", "State", "Gates", "Search"]
     )
     await expect(page.get_by_role("row").last).to_contain_text(f"{MARKUP}\\u202e")
     await fits_a_phone(page)

@@ -15,10 +15,11 @@ _MEDIA_TYPES = {
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
+_STATIC = Path(__file__).parent / "static"
 # Read once, so that no name from a request ever reaches the file system.
 _FILES = {
-    path.name: (path.read_bytes(), _MEDIA_TYPES[path.suffix])
-    for path in (Path(__file__).parent / "static").iterdir()
+    path.relative_to(_STATIC).as_posix(): (path.read_bytes(), _MEDIA_TYPES[path.suffix])
+    for path in _STATIC.rglob("*")
     if path.suffix in _MEDIA_TYPES
 }
 _POLICY = (
@@ -53,7 +54,7 @@ async def get_page() -> Response:
     return await get_file("index.html")
 
 
-@router.get("/console/{name}")
+@router.get("/console/{name:path}")
 async def get_file(name: str) -> Response:
     if name not in _FILES:
         raise NotFound("The console has no such file. It is at /console/.")

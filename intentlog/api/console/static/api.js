@@ -63,10 +63,10 @@ async function exchange(url, request, { signal, seconds = WAIT_SECONDS }) {
 }
 
 // A proxy in between may answer with anything.
-const parse = (blob) =>
+const parse = (blob, reviver) =>
   blob
     .text()
-    .then(JSON.parse)
+    .then((text) => JSON.parse(text, reviver))
     .catch(() => null);
 
 /** GET a route under /v1, or POST to it if there is a `body`. Return the answer as a blob. */
@@ -82,12 +82,12 @@ export async function fetchBlob(route, { query = {}, body, retries = 2, ...optio
     await sleep(wait); // Nothing was done, so any call may be repeated.
     return fetchBlob(route, { query, body, retries: retries - 1, ...options });
   }
-  const detail = (await parse(blob))?.detail ?? `The answer was HTTP ${response.status}.`;
-  throw Object.assign(new Failure(response.status, detail), { wait });
+  const { detail = `The answer was HTTP ${response.status}.`, code } = (await parse(blob)) ?? {};
+  throw Object.assign(new Failure(response.status, detail), { wait, code });
 }
 
 export async function call(route, options) {
-  const answer = await parse(await fetchBlob(route, options));
+  const answer = await parse(await fetchBlob(route, options), options?.reviver);
   if (answer === null) throw new Failure(0, "The answer was not JSON. Is a proxy in the way?");
   return answer;
 }

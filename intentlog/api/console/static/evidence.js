@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { h } from "./dom.js";
-import { counted, instant, size, words } from "./format.js";
+import { bytesIn, counted, instant, size, words } from "./format.js";
 import { kindOf } from "./gates.js";
 import { facts, pill, problem } from "./parts.js";
 
@@ -13,8 +13,6 @@ const WITNESSES_MAX = 64;
 const short = (id, chars = 8) => h("code", { title: id }, id.slice(0, chars));
 
 export const hash = (name, hex) => hex && h("div.hash", h("span.muted", name), h("code", hex));
-
-export const bytesIn = (base64) => (base64.length / 4) * 3 - (base64.slice(-2).split("=").length - 1);
 
 const SUMMARIES = {
   gate: ({ node_id, payload: { gate_type, timeout_at, escalates } }) => [

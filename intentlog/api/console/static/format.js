@@ -9,6 +9,8 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
 
 export const words = (name) => name.toLowerCase().replaceAll("_", " ");
 
+export const title = (name) => words(name).replace(/^./, (letter) => letter.toUpperCase());
+
 export const clip = (text, chars) => (text.length > chars ? `${text.slice(0, chars - 1)}…` : text);
 
 export function age(seconds) {
@@ -26,6 +28,8 @@ export function latency(seconds) {
   if (seconds > 0 && seconds < 0.0001) return "under 0.1 ms";
   return seconds >= 1 ? age(seconds) : `${number(seconds * 1000, seconds < 0.01 ? 1 : 0)} ms`;
 }
+
+export const bytesIn = (base64) => (base64.length / 4) * 3 - (base64.slice(-2).split("=").length - 1);
 
 export function size(bytes) {
   if (bytes < 1024) return counted(bytes, "byte");

@@ -6,6 +6,7 @@ import { fill, h, patch } from "./dom.js";
 import { age, instant } from "./format.js";
 import { empty, episodeLink, field, heading, pager, pill, problem } from "./parts.js";
 import { question } from "./question.js";
+import { heldBy, heldPart } from "./state/held.js";
 
 const PAGE_ITEMS = 25;
 const REFRESH_SECONDS = 5;
@@ -37,7 +38,7 @@ export async function gatesPage({ query: { cursor }, signal }) {
   async function refresh() {
     const { items, next } = await call("gates", { query: { cursor, limit: PAGE_ITEMS }, signal });
     cards = new Map(items.map((gate) => [gate.node_id, cards.get(gate.node_id) ?? gateCard()]));
-    for (const gate of items) cards.get(gate.node_id).update(gate);
+    await Promise.all(items.map((gate) => cards.get(gate.node_id).update(gate, signal)));
     arrange(list, items.length ? [...cards.values()].map(({ element }) => element) : [none]);
     patch(pages, h("div", pager("#/gates", { cursor }, next)));
     fill(trouble);
@@ -73,8 +74,10 @@ function arrange(parent, children) {
 
 function gateCard() {
   const [element, left] = [h("article.card.node.gate"), h("span")];
-  let drawn;
-  function update(gate) {
+  let drawn, held;
+  async function update(listed, signal) {
+    held = await heldBy(listed, held, signal);
+    const gate = { ...listed, held: held?.found };
     const seconds = (new Date(gate.timeout_at) - new Date()) / 1000;
     const text = seconds > 0 ? `${age(seconds)} left` : "time is up";
     const title = `It times out at ${instant(gate.timeout_at)}`;
@@ -121,12 +124,16 @@ function asked(gate, left) {
     gate.context_json === null
       ? h("p.erased", "What was asked has been erased.")
       : question(gate.context_json),
+    gate.held && heldPart(gate.held),
     gate.stale && h("p.notice.warn", "The episode has gone on since this was asked.", advice),
   ];
 }
 
 function dialog(gate, { verb, decision, so }) {
   const modifies = decision === "modified";
+  if (gate.held?.commit && decision !== "approved") {
+    so = "The commit will change nothing. It is for the agent to make another.";
+  }
   const keys = new Map(); // The same answer, sent again, is the same intent.
   return {
     title: `${verb} this?`,

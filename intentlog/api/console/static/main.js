@@ -9,6 +9,8 @@ import { intentsPage } from "./intents.js";
 import { empty, field, form, pill, problem, redraw, tab } from "./parts.js";
 import { pipelinePage } from "./pipeline.js";
 import { searchPage } from "./search.js";
+import { commitPage } from "./state/commit.js";
+import { statePage } from "./state/page.js";
 import { timelinePage } from "./timeline.js";
 
 // `one` shows #/name/ID. Each gets {id, query, signal}, and the signal ends when the page does.
@@ -17,6 +19,7 @@ const SECTIONS = [
   { name: "pipeline", label: "Pipeline", scopes: ["operate"], all: pipelinePage },
   { name: "intents", label: "Intents", scopes: ["operate"], all: intentsPage, one: timelinePage },
   { name: "episodes", label: "Episodes", scopes: ["read"], all: episodesPage, one: episodePage },
+  { name: "state", label: "State", scopes: ["read"], all: statePage, one: commitPage },
   { name: "gates", label: "Gates", scopes: ["read", "approve"], all: gatesPage },
   { name: "search", label: "Search", scopes: ["read"], all: searchPage },
 ];

@@ -3,10 +3,11 @@
 import { eraseButton } from "./actions.js";
 import { fetchBlob, session } from "./api.js";
 import { fill, h, save } from "./dom.js";
-import { bytesIn, payloadOf, summaryOf } from "./evidence.js";
-import { clip, instant, size, words } from "./format.js";
+import { payloadOf, summaryOf } from "./evidence.js";
+import { bytesIn, clip, instant, size, words } from "./format.js";
 import { action, facts, intentLink, pill } from "./parts.js";
 import { question } from "./question.js";
+import { commitSegment, isCommit } from "./state/segment.js";
 
 const FIRST_BYTES = 1500; // Multiples of 3, so that base64 can be cut there.
 const MORE_BYTES = 60_000;
@@ -34,9 +35,10 @@ export function nodeCard(node, episode, chosen) {
       h("span.muted", instant(node.created_at)),
     ),
     summaryOf(node),
-    node.erased
-      ? h("p.erased", "Erased. Its hash is still in the record.")
-      : node.content && content(node),
+    node.erased && h("p.erased", "Erased. Its hash is still in the record."),
+    isCommit(node)
+      ? commitSegment(node, node.content && textOf(node.content, Infinity))
+      : !node.erased && node.content && content(node),
     h(
       "details",
       h("summary", "Details"),

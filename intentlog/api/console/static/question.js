@@ -9,14 +9,17 @@ const HIDDEN = /((?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
 const LINES_MAX = 200; // A longer one runs on, in one paragraph.
 const DEPTH_MAX = 8;
 
-export function question(json) {
-  const lines = linesOf(json.match(TOKEN) ?? []);
+export const question = (json) => laidOut(json.match(TOKEN) ?? [], "What the agent asks");
+
+/** A token is a piece of JSON, or an element to show as it is. */
+export function laidOut(all, label) {
+  const lines = linesOf(all);
   const flat = [{ depth: 0, tokens: lines.flatMap(({ tokens }) => tokens) }];
   const line = ({ depth, tokens }) =>
     h("div", h("span", "  ".repeat(Math.min(depth, DEPTH_MAX))), h("span", tokens.map(shown)));
   return h(
     "div.question",
-    { role: "group", "aria-label": "What the agent asks", tabindex: 0 },
+    { role: "group", "aria-label": label, tabindex: 0 },
     (lines.length > LINES_MAX ? flat : lines).map(line),
   );
 }
@@ -35,17 +38,21 @@ function linesOf(tokens) {
   return lines;
 }
 
-function shown(token, n, tokens) {
+export function shown(token, n, tokens) {
+  if (token instanceof Node) return token;
   if (token === ":") return ": ";
   if (!token.startsWith('"')) return token.replace(/\s/g, "");
   // One spelling for each string: `\u0072m` reads `rm`, and a backslash is always doubled.
-  const parts = JSON.stringify(JSON.parse(token)).split(HIDDEN);
   return h(
     tokens[n + 1] === ":" ? "bdi.key" : "bdi",
     { dir: "ltr" }, // Right-to-left letters cannot move anything outside their own string.
-    parts.map((part, odd) => (odd % 2 ? h("mark", escaped(part)) : withBreaks(part))),
+    marked(JSON.stringify(JSON.parse(token)), withBreaks),
   );
 }
+
+/** Text, with a highlighted escape for each character that could hide in it. */
+export const marked = (text, rest = String) =>
+  text.split(HIDDEN).map((part, odd) => (odd % 2 ? h("mark", escaped(part)) : rest(part)));
 
 /** Keep each `\n`, and end the line after a run of them. */
 const withBreaks = (text) =>

@@ -1,0 +1,27 @@
+// Reads of the state, in which no number is rounded or spelt anew.
+
+import { call, Failure } from "../api.js";
+
+/** A number that JavaScript would spell otherwise, such as 1.0 or 9007199254740993. */
+export class Numeral {
+  constructor(source) {
+    this.source = source;
+  }
+  toString() {
+    return this.source;
+  }
+  toJSON() {
+    return JSON.rawJSON(this.source);
+  }
+}
+
+const reviver = (_, value, context) =>
+  typeof value === "number" && String(value) !== context.source
+    ? new Numeral(context.source)
+    : value;
+
+export async function read(route, options) {
+  // It came with the reviver's `source`.
+  if (!JSON.rawJSON) throw new Failure(0, "This browser would round numbers. Use a newer one.");
+  return call(`state/${route}`, { ...options, reviver });
+}
