@@ -17,6 +17,7 @@ from intentlog.client.state.saying import (
     EntryRef,
     Ref,
     WhyOptions,
+    draft_id_of,
     entry_id_of,
     entry_of,
     malformed,
@@ -25,7 +26,7 @@ from intentlog.client.state.saying import (
 )
 from intentlog.client.writing import EpisodeWriter
 from intentlog.protocol.errors import IntentlogError
-from intentlog.protocol.state import messages, verbs
+from intentlog.protocol.state import messages, paths, verbs
 from intentlog.protocol.state.errors import Held, MergeConflict, UnknownDraft
 from intentlog.protocol.state.limits import DRAFT_SECONDS
 from intentlog.protocol.state.operations import Govern, MakeCommit
@@ -33,6 +34,7 @@ from intentlog.protocol.state.queries import Amendment, NewDraft
 from intentlog.protocol.state.receipts import CommitReceipt
 from intentlog.protocol.state.rows import HELD, MAIN
 from intentlog.protocol.state.values import Value
+from intentlog.protocol.state.verbs.writes import AnyOp, paths_of
 from intentlog.protocol.state.views import Draft
 from intentlog.protocol.state.why import Why
 
@@ -88,13 +90,13 @@ class Committer(EpisodeWriter):
         **options: Unpack[CommitOptions],
     ) -> CommitReceipt:
         """Merge three ways. Each conflict needs a resolution: a value, `DELETE` or a `Side`."""
-        name = ref_of(source)
-        merge = partial(verbs.Merge, name, into, ops_of(resolutions), keep_top_level, workspace)
+        name, chosen = ref_of(source), ops_of(resolutions)
+        merge = partial(verbs.Merge, name, into, chosen, keep_top_level, workspace)
         try:
             return await self._commit(merge, intent, options)
         except MergeConflict as error:
             theirs = name if workspace else (error.details or {}).get("theirs")
-            await self._name_conflicts(error, resolutions, source=theirs, workspace=workspace)
+            await self._name_conflicts(error, chosen, source=theirs, workspace=workspace)
             raise
 
     async def write_entry(
@@ -143,7 +145,7 @@ class Committer(EpisodeWriter):
     async def amend(self, draft: DraftRef, changes: Changes) -> Draft:
         found = await self._state().draft(draft)
         asked = Amendment(found.id, ops_of(changes), len(found.ops))
-        return await self._session.api.read(f"{ROUTE}/drafts/amend", Draft, body=asked)
+        return await self._send_draft("drafts/amend", asked)
 
     async def promote(
         self,
@@ -154,23 +156,27 @@ class Committer(EpisodeWriter):
         **options: Unpack[CommitOptions],
     ) -> CommitReceipt:
         """Commit a draft, merged with what its branch has gained. Its why stands, unless given."""
-        found = await self._to_spend(draft, options)
-        change = partial(found.change, ops_of(resolutions))
+        found, chosen = await self._to_promote(draft, options), ops_of(resolutions)
+        change = partial(found.change, chosen)
         said = {"agent": found.agent if found.episode_id == self.id else None, **options}
         try:
             return await self._commit(
                 change, found.why.intent if intent is None else intent, said, found.id, found.why
             )
         except MergeConflict as error:
-            await self._name_conflicts(error, resolutions, draft=found)
+            await self._name_conflicts(error, chosen, draft=found)
             raise
 
     async def discard(
         self, draft: DraftRef, *, intent: str, **options: Unpack[CommitOptions]
     ) -> CommitReceipt:
         """Give a draft up. The reason is recorded, and the draft's values are not."""
-        found = await self._to_spend(draft, options)
-        return await self._commit(verbs.Discard, intent, options, found.id)
+        try:
+            await self._state().draft(draft)
+        except UnknownDraft as error:
+            if not _may_repeat(error, options):
+                raise
+        return await self._commit(verbs.Discard, intent, options, draft_id_of(draft))
 
     def _state(self) -> StateReader:
         return StateReader(self._session)
@@ -195,10 +201,13 @@ class Committer(EpisodeWriter):
             raise Held.of(receipt)
         return receipt
 
-    async def _name_conflicts(self, error: MergeConflict, resolved: Changes, **theirs: Any) -> None:
+    async def _name_conflicts(
+        self, error: MergeConflict, chosen: Sequence[AnyOp], **theirs: Any
+    ) -> None:
+        resolved = set(map(paths.text_of, paths_of(chosen)))
         with suppress(IntentlogError):  # The refusal is the error to see.
             found = await self._state().preview(into=(error.details or {}).get("ours"), **theirs)
-            error.conflicts = [c for c in found.conflicts if c.path not in dict(resolved)]
+            error.conflicts = [c for c in found.conflicts if c.path not in resolved]
 
     async def _draft(self, intent: str, options: Mapping[str, Any], **what: Any) -> Draft:
         said = dict(options)
@@ -207,13 +216,22 @@ class Committer(EpisodeWriter):
             "expires_in": said.pop("expires_in", DRAFT_SECONDS),
         }
         asked = NewDraft(uuid4(), self.id, saying.why_of(self.id, intent, said), **what)
-        return await self._session.api.read(f"{ROUTE}/drafts", Draft, body=asked)
+        return await self._send_draft("drafts", asked)
 
-    async def _to_spend(self, draft: DraftRef, options: Mapping[str, Any]) -> Draft:
+    async def _send_draft(self, route: str, asked: NewDraft | Amendment) -> Draft:
+        with malformed("draft"):
+            body = msgspec.Raw(msgspec.json.encode(asked))
+        return await self._session.api.read(f"{ROUTE}/{route}", Draft, body=body)
+
+    async def _to_promote(self, draft: DraftRef, options: Mapping[str, Any]) -> Draft:
         try:
             return await self._state().draft(draft)
         except UnknownDraft as error:
-            # It may be this very call that spent it. If so, its key gets the first receipt.
-            if options.get("key") and isinstance(draft, Draft) and error.details:
+            if isinstance(draft, Draft) and _may_repeat(error, options):
                 return draft
             raise
+
+
+def _may_repeat(error: UnknownDraft, options: Mapping[str, Any]) -> bool:
+    """It may be this very call that spent the draft. If so, its key gets the first receipt."""
+    return bool(options.get("key") and error.details)

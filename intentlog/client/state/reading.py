@@ -1,7 +1,7 @@
 """Reading a workspace's state."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import Any, TypedDict, TypeVar, Unpack
 from uuid import UUID
@@ -151,10 +151,11 @@ class StateReader:
 
     async def blame(self, path: str, ref: Ref = MAIN) -> v.Commit:
         """Return the newest commit that changed a path's value, following first parents."""
-        page = await self._post("history", Page[v.Commit], q.PathQuery(path, ref_of(ref), limit=1))
-        if not page.items:
-            raise UnknownPath(f"Nothing has been written at {path!r:.200}.")
-        return page.items[0]
+        asked = q.PathQuery(path, ref_of(ref), limit=1)
+        async with aclosing(self._pages("history", Page[v.Commit], asked)) as commits:
+            async for commit in commits:
+                return commit
+        raise UnknownPath(f"Nothing has been written at {path!r:.200}.")
 
     def replay(
         self, since: int = 0, *, entry: EntryRef | None = None, **only: Unpack[ReplayFilter]
@@ -203,7 +204,7 @@ class StateReader:
     async def _post(self, route: str, into: type[T], asked: object) -> T:
         return v.parsed(await self._session.api.read(f"{ROUTE}/{route}", into, body=asked))
 
-    async def _pages(self, route: str, into: type[Page[T]], asked: Any) -> AsyncIterator[T]:
+    async def _pages(self, route: str, into: type[Page[T]], asked: Any) -> AsyncGenerator[T, None]:
         while True:
             page = await self._post(route, into, asked)
             for item in page.items:

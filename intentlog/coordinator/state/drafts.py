@@ -65,8 +65,9 @@ async def amend(workspace: Workspace, asked: Amendment) -> Draft:
     old = await get(workspace, asked.draft)
     if old.is_entry:
         raise InvalidRequest("An entry's draft has no ops. Discard it, and draft another.")
+    there = old.ops[asked.after : asked.after + len(asked.ops)]
     # By their JSON, since 1, 1.0 and True are equal.
-    if msgspec.json.encode(old.ops[asked.after :]) == msgspec.json.encode(asked.ops):
+    if msgspec.json.encode(there) == msgspec.json.encode(asked.ops):
         return old
     if len(old.ops) == asked.after:
         await workspace.ask(_check, new := replace(old, ops=old.ops + asked.ops))

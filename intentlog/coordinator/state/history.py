@@ -11,10 +11,10 @@ from intentlog.coordinator.state.workspace import (
 )
 from intentlog.protocol.asking import Asking
 from intentlog.protocol.state import blame, paths, reading
-from intentlog.protocol.state.ancestry import branch_named, id_range, resolve, unknown_ref
+from intentlog.protocol.state.ancestry import EMPTY, branch_named, id_range, resolve, unknown_ref
 from intentlog.protocol.state.memory import Memory
 from intentlog.protocol.state.queries import LogQuery, PathQuery, ReplayQuery
-from intentlog.protocol.state.rows import CommitRow, Revision, RevisionAt
+from intentlog.protocol.state.rows import CommitRow, RevisionAt
 from intentlog.protocol.state.views import BranchInfo, Commit
 from intentlog.protocol.views import Page
 from intentlog.stores.postgres.state import commits
@@ -32,7 +32,9 @@ async def row_with(workspace: Workspace, prefix: str) -> CommitRow:
 
 
 async def row_at(workspace: Workspace, ref: str) -> CommitRow | None:
-    """Return the commit that a ref names, or None if it is a branch that has none yet."""
+    """Return the commit that a ref names, or None if it names the empty tree."""
+    if ref == str(EMPTY.id):
+        return None
     if branch := await workspace.ask(branch_named, ref):
         rows = await commits.at_clocks(workspace.database, workspace.id, [branch.head.clock])
         return next(iter(rows), None)
@@ -84,7 +86,7 @@ def _beyond(start: set[int], seen: Iterable[CommitRow]) -> set[int]:
 async def changes(workspace: Workspace, asked: PathQuery) -> Page[Commit]:
     path, limit = paths.parse(asked.path), min(asked.limit, _CHANGES_MAX)
 
-    def find(memory: Memory, workspace_id: int) -> Asking[list[Revision]]:
+    def find(memory: Memory, workspace_id: int) -> Asking[blame.Changes]:
         if asked.cursor:
             start = yield from memory.recall(RevisionAt(workspace_id, clock_in(asked.cursor)))
         else:
@@ -92,11 +94,13 @@ async def changes(workspace: Workspace, asked: PathQuery) -> Page[Commit]:
             yield from reading.cell_at(memory, start.root(workspace_id), path)
         if start is None:
             raise bad_cursor()
-        return (yield from blame.changes(memory, workspace_id, start, path, limit + 1))
+        return (yield from blame.changes(memory, workspace_id, start, path, limit))
 
-    clocks = [revision.clock for revision in await workspace.ask(find)]
-    rows = fitting(await commits.at_clocks(workspace.database, workspace.id, clocks[:limit]))
-    return Page(await views(workspace, rows), next(map(str, clocks[len(rows) :]), None))
+    found, rest = await workspace.ask(find)
+    clocks = [revision.clock for revision in found]
+    rows = fitting(await commits.at_clocks(workspace.database, workspace.id, clocks))
+    rest = next(iter(found[len(rows) :]), rest)
+    return Page(await views(workspace, rows), str(rest.clock) if rest else None)
 
 
 async def replay(workspace: Workspace, asked: ReplayQuery) -> Page[Commit]:

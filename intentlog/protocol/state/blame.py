@@ -1,22 +1,33 @@
 """Find the commits that changed the value at a path, following first parents."""
 
+from typing import NamedTuple
+
 from intentlog.protocol.asking import Asking
 from intentlog.protocol.state import pages, tree
 from intentlog.protocol.state.ancestry import revision_at
 from intentlog.protocol.state.cells import Cell, Folder
 from intentlog.protocol.state.diff import same
+from intentlog.protocol.state.limits import STEPS_MAX
 from intentlog.protocol.state.memory import Memory
 from intentlog.protocol.state.paths import Path
 from intentlog.protocol.state.rows import Revision
 
+_PAGE_STEPS = STEPS_MAX // 4
+
+
+class Changes(NamedTuple):
+    found: list[Revision]  # Newest first.
+    rest: Revision | None  # Where to go on from, unless the path was not there before.
+
 
 def changes(
     memory: Memory, workspace_id: int, revision: Revision, path: Path, count: int
-) -> Asking[list[Revision]]:
-    """Return up to `count` of them, newest first, back to the one that last made the path."""
+) -> Asking[Changes]:
+    """Return up to `count`. Any number of commits may write the same value, so it may be none."""
     found: list[Revision] = []
+    steps_max = memory.steps + _PAGE_STEPS
     cell = yield from tree.lookup(memory, revision.root(workspace_id), path)
-    while cell and revision.clock and len(found) < count:
+    while cell and revision.clock:
         clock = yield from _last_written(memory, revision, revision.root(workspace_id), path)
         writer = yield from revision_at(memory, workspace_id, clock)
         revision = yield from revision_at(memory, workspace_id, writer.parent)
@@ -24,7 +35,9 @@ def changes(
         if not (yield from same(memory, earlier, cell)):
             found.append(writer)
         cell = earlier
-    return found
+        if len(found) == count or memory.steps > steps_max:
+            break
+    return Changes(found, revision if cell and revision.clock else None)
 
 
 def _last_written(memory: Memory, revision: Revision, root: Folder, path: Path) -> Asking[int]:

@@ -9,7 +9,7 @@ from intentlog.protocol.state.cells import Cell, Fact, Folder
 from intentlog.protocol.state.diff import comparable, keys_that_may_differ, members, same
 from intentlog.protocol.state.editor import Editor
 from intentlog.protocol.state.memory import Memory
-from intentlog.protocol.state.paths import RESERVED, Path
+from intentlog.protocol.state.paths import RESERVED, Path, can_name
 
 Side = Literal["base", "ours", "theirs"]
 Resolutions = Mapping[Path, Side | Cell | None]
@@ -87,7 +87,10 @@ class _Merger:
             start = base if base and base.kind == "map" else Folder()
             replaced = at.ours == at.base and ours.under != theirs.under
             if not replaced and (yield from comparable(memory, start, ours, theirs)):
-                return (yield from self.keys(at.path, start, ours, theirs))
+                steps, depth = (yield from self.keys(at.path, start, ours, theirs)), len(at.path)
+                # A conflict that no path names could never be resolved, so it is the whole map's.
+                clashing = {step.path[depth] for step in steps if isinstance(step, Clash)}
+                return steps if all(can_name(key, depth) for key in clashing) else [at]
         if (yield from same(memory, at.base, at.theirs)):
             return []
         if (yield from same(memory, at.ours, at.theirs)):

@@ -40,6 +40,11 @@ def writable(text: str) -> Path:
     return path
 
 
+def can_name(key: str, depth: int) -> bool:
+    """Can a path reach a key with `depth` parts above it? A value may have any keys."""
+    return depth < PATH_PARTS_MAX and 0 < len(key.encode()) <= PART_BYTES_MAX
+
+
 def text_of(path: Path) -> str:
     return "/" + "/".join(part.replace("~", "~0").replace("/", "~1") for part in path)
 

@@ -84,7 +84,10 @@ def _child(memory: Memory, path: Path, cell: Cell) -> Asking[Child]:
 
 def differences(memory: Memory, old: Folder, new: Folder, path: Path) -> Asking[list[Difference]]:
     before, after = yield from together(tree.lookup(memory, root, path) for root in (old, new))
-    return (yield from _with_values(memory, (yield from diff(memory, before, after, path))))
+    above = yield from tree.lookup(memory, old if before else new, path[:-1])
+    folder = yield from tree.opened(memory, above)
+    listed = folder is not None and folder.kind == "list"
+    return (yield from _with_values(memory, (yield from diff(memory, before, after, path, listed))))
 
 
 def preview_merge(

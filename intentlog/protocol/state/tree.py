@@ -1,5 +1,7 @@
 """Read a tree: the cell at a path, its children, and its value."""
 
+import sys
+
 from intentlog.protocol.asking import Asking, together
 from intentlog.protocol.state import pages
 from intentlog.protocol.state.cells import Cell, Fact, Folder, Leaf, part_of
@@ -86,7 +88,8 @@ def children_after(
         places = sorted(place for place in hashed if place > after)[: count + 1]
         keys = sorted(hashed[place] for place in places[:count])
     else:
-        start = -1 if (last := index_of(after, folder.length)) is None else last
+        # The list may have shrunk since the page before.
+        start = -1 if (last := index_of(after, sys.maxsize)) is None else last
         places = list(map(str, range(start + 1, min(folder.length, start + count + 2))))
         keys = places[:count]
     cells = yield from together(child(memory, folder, key) for key in keys)

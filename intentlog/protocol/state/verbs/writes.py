@@ -93,6 +93,19 @@ def check_unchanged(job: Job, then: Folder, read: Iterable[Path]) -> Asking[None
         )
 
 
+def _replaced(memory: Memory, root: Folder, path: Path) -> Asking[Path]:
+    """Return the path whose value a write replaces: its own, or that of an atom in the way."""
+    folder = root
+    for depth, key in enumerate(path[:-1], 1):
+        if (cell := (yield from tree.child(memory, folder, key))) is None:
+            break
+        inner = yield from tree.opened(memory, cell)
+        if inner is None or inner.kind == "set":
+            return path[:depth]
+        folder = inner
+    return path
+
+
 def merge_resolving(
     job: Job, base: Folder, theirs: Folder, ops: Iterable[AnyOp], said: Iterator[Said]
 ) -> Asking[None]:
@@ -143,8 +156,8 @@ class Write(Verb, frozen=True, tag="write"):
         job.read += map(paths.parse, self.read)
         if self.base:
             base = yield from resolve(job.memory, job.workspace_id, self.base)
-            read = [*job.read, *(op.path for op in ops)]
-            yield from check_unchanged(job, base.root(job.workspace_id), read)
+            written = yield from together(_replaced(job.memory, job.before(), o.path) for o in ops)
+            yield from check_unchanged(job, base.root(job.workspace_id), [*job.read, *written])
         if len(ops) > 1:
             yield from read_ahead(job.memory, job.before(), (op.path for op in ops))
         for op in ops:
