@@ -29,6 +29,7 @@ from intentlog.protocol.state.views import Commit, Review
 
 _JSON = "application/json"
 _JOURNAL_COMMITS = 10
+_Patches = dict[str, dict[str, Value]]
 
 
 class Reviewer(Committer):
@@ -109,8 +110,8 @@ class Reviewer(Committer):
 
         def change() -> verbs.Propose:
             spelt = {
-                name: {field: to_json(value) for field, value in dict(fields).items()}
-                for name, fields in dict(patches or {}).items()
+                name: {field: to_json(value) for field, value in fields.items()}
+                for name, fields in msgspec.convert(patches or {}, _Patches).items()
             }
             return verbs.Propose(spelt, told, branch)
 

@@ -7,7 +7,7 @@ from uuid import UUID
 import msgspec
 from msgspec.structs import replace
 
-from intentlog.coordinator.search import Search
+from intentlog.coordinator.search import Matches, Search
 from intentlog.coordinator.state import drafts
 from intentlog.coordinator.state.workspace import SCANNED_MAX, Workspace, clock_in, fitting
 from intentlog.protocol.errors import InvalidRequest, TooLarge
@@ -15,6 +15,7 @@ from intentlog.protocol.limits import HITS_MAX, PAGE_BYTES_MAX
 from intentlog.protocol.state import attune as rules
 from intentlog.protocol.state.attune import Candidate
 from intentlog.protocol.state.errors import UnknownDraft
+from intentlog.protocol.state.limits import UNITS_MAX
 from intentlog.protocol.state.queries import AttuneQuery, EntriesQuery
 from intentlog.protocol.state.rows import CommitRow
 from intentlog.protocol.state.values import canonical, from_json
@@ -58,7 +59,7 @@ async def attune(workspace: Workspace, search: Search, asked: AttuneQuery) -> At
     rows = {
         row.clock: row for row in await entries.newest(database, audience, peers, asked.max_units)
     }
-    matched, behind = await _matched(workspace, search, audience, asked.about)
+    matched, behind = await _matched(workspace, search, audience, asked)
     own = await _own_drafts(workspace, asked)
 
     candidates = [
@@ -83,19 +84,27 @@ async def reckon(workspace: Workspace, search: Search, asked: AttuneQuery) -> At
 
 
 async def _matched(
-    workspace: Workspace, search: Search, audience: Audience, about: str | None
+    workspace: Workspace, search: Search, audience: Audience, asked: AttuneQuery
 ) -> tuple[dict[CommitRow, float], bool]:
     """Return how well the best entries match, and whether the index is behind."""
-    if about is None:
+    if asked.about is None:
         return {}, False
-    asked = SearchRequest(about, limit=HITS_MAX, mode="meaning", type="ENTRY")
-    try:
-        found, behind, _ = await search.match(workspace.id, asked)
-    except InvalidRequest:  # The index has only keywords.
-        found, behind, _ = await search.match(workspace.id, replace(asked, mode="keyword"))
-    scores: dict[UUID, float] = {segment.node_id: match.score for segment, match in found}
-    said = await entries.said_in(workspace.database, audience, list(scores))
+    # The index knows no topic or status, so entries that the agent will not hear can fill a page.
+    for limit in (HITS_MAX, UNITS_MAX):
+        found, behind, _ = await _nearest(workspace, search, asked.about, limit)
+        scores: dict[UUID, float] = {segment.node_id: match.score for segment, match in found}
+        said = await entries.said_in(workspace.database, audience, list(scores))
+        if len(found) < limit or len(said) >= asked.max_units:
+            break
     return {row: scores[commit_id] for commit_id, row in said}, behind
+
+
+async def _nearest(workspace: Workspace, search: Search, about: str, limit: int) -> Matches:
+    asked = SearchRequest(about, limit=limit, mode="meaning", type="ENTRY")
+    try:
+        return await search.match(workspace.id, asked)
+    except InvalidRequest:  # The index has only keywords.
+        return await search.match(workspace.id, replace(asked, mode="keyword"))
 
 
 async def _own_drafts(workspace: Workspace, asked: AttuneQuery) -> list[Entry]:

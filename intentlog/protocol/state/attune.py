@@ -44,7 +44,7 @@ def ranked(
         return Score(round(sum(parts), 12), *parts)
 
     scores = {one: score(one) for one in candidates}
-    order = sorted(scores, key=lambda one: (scores[one].total, one.clock, one.id), reverse=True)
+    order = sorted(scores, key=lambda c: (scores[c].total, c.clock, c.agent, c.id), reverse=True)
     return {one.id: scores[one] for one in order[: asked.max_units]}
 
 

@@ -1,5 +1,6 @@
 """The rule of a commit: build its verb's ops, put them to the guard, and record the result."""
 
+from itertools import islice
 from typing import NamedTuple
 from uuid import UUID
 
@@ -18,6 +19,7 @@ from intentlog.protocol.state.errors import (
     IntentTooShort,
     InvalidConfidence,
     Reason,
+    StaleRead,
     UnknownDraft,
 )
 from intentlog.protocol.state.guard.judge import Rules, judge, rules_of
@@ -62,8 +64,7 @@ def commit(at: Situation, proposal: Proposal, columns: dict[str, object]) -> Ask
     yield from proposal.change.build(job)
     reasons = yield from judge(job, rules, thorough=held is not None)
     if held and not proposal.change.creates_branch:
-        then = yield from revision_at(job.memory, job.workspace_id, held.head)
-        yield from check_unchanged(job, then.root(job.workspace_id), job.read)
+        yield from _check_fresh(job, held)
     if reasons and reasons[0].effect == "deny":
         raise _denied(reasons)
 
@@ -149,6 +150,19 @@ def _check(job: Job, rules: Rules, proposal: Proposal) -> Asking[None]:
         raise spent(draft_id, spender)
 
 
+def _check_fresh(job: Job, held: CommitRow) -> Asking[None]:
+    then = yield from revision_at(job.memory, job.workspace_id, held.head)
+    try:
+        yield from check_unchanged(job, then.root(job.workspace_id), job.read)
+    except StaleRead as stale:
+        first = (stale.details or {})["paths"][0]
+        named = (paths.shown(kept) for at, kept in job.touched.items() if paths.shown(at) == first)
+        raise StaleRead(
+            f"{next(named, first)!r} changed while the commit was held. Nothing was changed. "
+            "Read it again, and make a new commit."
+        ) from None
+
+
 def spent(draft_id: UUID, commit_id: UUID) -> UnknownDraft:
     return UnknownDraft(
         f"Draft {draft_id} was spent by commit {commit_id}. Nothing was changed.",
@@ -160,7 +174,9 @@ def _row(
     at: Situation, job: Job, branch: Branch, proposal: Proposal, reasons: list[Reason], holds: bool
 ) -> CommitRow:
     ours, theirs, clock = job.head, job.other_parent or EMPTY, job.clock
-    named = list(dict.fromkeys(paths.shown(op.path) for op in job.ops))[:_PATHS_NOTED]
+    # A merge has no ops.
+    written = dict.fromkeys([op.path for op in job.ops] or job.touched.values())
+    named = list(map(paths.shown, islice(written, _PATHS_NOTED)))
     row = CommitRow(
         workspace_id=job.workspace_id,
         clock=clock,

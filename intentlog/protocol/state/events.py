@@ -1,6 +1,6 @@
 """Evidence: source events, which are signals, and review packets, which are context entries."""
 
-from datetime import datetime
+from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -37,6 +37,11 @@ class SourceEvent(Strict, frozen=True):
     match_change: bool = True
     watermark: Instant | None = None
 
+    def __post_init__(self) -> None:
+        # In UTC it could fall outside the years that there are, or stand for Postgres's infinity.
+        if isinstance(self.watermark, datetime) and self.watermark.year in (MINYEAR, MAXYEAR):
+            raise ValueError("a `watermark` must be in the years 2 to 9998")
+
 
 class Packet(Strict, frozen=True):
     """It names the commit that its objects were read at, and copies none of their values."""
@@ -45,7 +50,7 @@ class Packet(Strict, frozen=True):
     at: UUID
     nonce: Nonce
     evidence: Annotated[tuple[Cited, ...], Few] = ()
-    objects: Annotated[tuple[Label, ...], Few] = ()
+    objects: Annotated[tuple[Annotated[Label, msgspec.Meta(min_length=1)], ...], Few] = ()
     persona: Word | None = None
     constraints: Annotated[tuple[Label, ...], Few] = ()
 

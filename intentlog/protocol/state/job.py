@@ -55,6 +55,7 @@ class Job:
 
     ops: list[Op] = field(default_factory=list)
     read: list[Path] = field(default_factory=list)
+    touched: dict[Path, Path] = field(default_factory=dict)  # With as much of each as may be kept.
     missing: list[Path] = field(default_factory=list)  # Objects that a patch did not find.
     action: str | None = None  # What policies call a change that has no path.
     merges: bool = False

@@ -102,7 +102,9 @@ class Release(SegmentWrite, frozen=True, tag="release"):
             raise Refused(f"Gate {self.gate_id} has not approved it.", rule="§4.6")
         found = yield from ask(HeldAt(at.workspace_id, self.clock))
         if found is None or at.named.erasure(NodeKey(self.held.episode_id, self.held.node_id)):
-            raise Refused(f"Commit {self.held.node_id} is erased.", rule="G-43")
+            raise Refused(
+                f"Commit {self.held.node_id} is erased. Nothing was changed.", rule="G-43"
+            )
         held, message = found
         why = msgspec.json.decode(message.why, type=Why)
         change: AnyVerb = msgspec.json.decode(message.change or "", type=AnyVerb)

@@ -77,7 +77,9 @@ class BranchInfo(View, frozen=True):
 class Hold(View, frozen=True):
     """What has become of a held commit. The ids are None until its gate is raised."""
 
-    outcome: str | None  # None while it waits.
+    # None while it waits. Then `rejected`, `modified`, `escalated` or `timed_out` or, if it was
+    # approved, `applied`, `stale`, `denied`, `erased` or `failed`.
+    outcome: str | None
     episode_id: UUID | None
     gate_id: UUID | None
     commit_id: UUID | None  # The commit that made its change.

@@ -17,7 +17,15 @@ from intentlog.protocol.named import Named
 from intentlog.protocol.nodes import conclusion_of
 from intentlog.protocol.operations import Finish, Open, RaiseGate
 from intentlog.protocol.rows import NodeKey
-from intentlog.protocol.state.errors import Denied, StaleRead
+from intentlog.protocol.state.errors import (
+    BranchExists,
+    Denied,
+    MergeConflict,
+    StaleRead,
+    UnknownEntry,
+    UnknownPath,
+    UnknownRef,
+)
 from intentlog.protocol.state.limits import HOLD_SECONDS
 from intentlog.protocol.state.operations import Release
 from intentlog.protocol.state.rows import APPLIED, CommitRow, Notes
@@ -30,7 +38,9 @@ from intentlog.stores.postgres.state import holds
 from intentlog.stores.postgres.state.holds import DueHold
 
 _HOLDS_AT_ONCE = 256
-_BY_REFUSAL = {StaleRead.code: "stale", Denied.code: "denied"}
+# Its ops could be built when it was held. If they cannot be now, what they rest on has changed.
+_STALE = (StaleRead, MergeConflict, BranchExists, UnknownEntry, UnknownPath, UnknownRef)
+_BY_REFUSAL = {error.code: "stale" for error in _STALE} | {Denied.code: "denied"}
 
 
 async def see_to_holds(stores: Stores, report: Report) -> None:
@@ -68,7 +78,8 @@ async def _conclude(stores: Stores, hold: DueHold, gate_id: UUID) -> bool:
         return await _end(stores, hold, APPLIED, result.node_id, None)
     if result.code == Resend.code:
         return False
-    return await _end(stores, hold, _BY_REFUSAL.get(result.code, "failed"), None, result.message)
+    outcome = "erased" if result.rule == "G-43" else _BY_REFUSAL.get(result.code, "failed")
+    return await _end(stores, hold, outcome, None, result.message)
 
 
 async def _end(

@@ -47,17 +47,22 @@ def cited_evidence(job: Job) -> Asking[list[Reason]]:
 
 def objects(job: Job, touches: Sequence[Touch]) -> Asking[list[Reason]]:
     reasons = [Reason("deny", "missing_target", paths.shown(path)) for path in job.missing]
-    for _, path, cell in touches:
-        if path[0] != OBJECTS:
+    for touch in touches:
+        if (path := touch.path)[0] != OBJECTS:
             continue
         if not job.why.evidence:
             reasons.append(Reason("deny", "evidence_required", paths.shown(path[:2])))
         protected = len(path) > 2 and path[2] in PROTECTED and not job.author.governs
-        # The service itself moves `as_of`, and a new object may say what it is.
-        chosen = protected and not isinstance(cell, Fact)
+        # A new object may say what it is.
+        chosen = protected and not is_stamp(touch)
         if chosen and (yield from tree.lookup(job.memory, job.before(), path[:2])):
             reasons.append(Reason("deny", "protected_field", paths.shown(path[:3])))
     return reasons
+
+
+def is_stamp(touch: Touch) -> bool:
+    """Is it what the service itself notes in an object at each patch, such as its `as_of`?"""
+    return touch.path[0] == OBJECTS and isinstance(touch.cell, Fact)
 
 
 def risks(why: Why) -> Iterator[Reason]:

@@ -54,8 +54,9 @@ def judge(job: Job, rules: Rules, *, thorough: bool = False) -> Asking[list[Reas
     if links or rules.marks or policed or on_objects or job.merges or thorough:
         deltas = yield from deltas_of(job)
         touches = yield from touches_of(job, deltas)
-    touched = [touch.path for touch in touches]
-    job.read += touched if thorough else ()
+    job.touched = {touch.path: touch.named for touch in touches}
+    if thorough:
+        job.read += (touch.path for touch in touches if not evidence.is_stamp(touch))
 
     reasons = [*scopes.reserved(job), *scopes.delegated(job, links, touches)]
     if job.why.evidence or job.why.packet:
@@ -63,10 +64,10 @@ def judge(job: Job, rules: Rules, *, thorough: bool = False) -> Asking[list[Reas
     reasons += yield from evidence.objects(job, touches)
     reasons += evidence.risks(job.why)
     if rules.marks:
-        reasons += rules.marks.judge(touched, job.now, job.author.agent, job.why.confidence)
+        reasons += rules.marks.judge(job.touched, job.now, job.author.agent, job.why.confidence)
     if policed:
         subjects = yield from _subjects(job, touches)
-        triggers = policies.triggers_of(deltas, touched, sum(op.raw for op in job.ops))
+        triggers = policies.triggers_of(deltas, touches, sum(op.raw for op in job.ops))
         denies = rules.default == "deny"
         reasons += policies.judge(job.memory, live, subjects, triggers, _given(job), denies)
     return _ranked(reasons)
@@ -86,10 +87,10 @@ def _subjects(job: Job, touches: Sequence[Touch]) -> Asking[list[Subject]]:
         if touch.cell and not isinstance(touch.cell, Folder):
             value = yield from tree.value(job.memory, touch.cell)
             facts |= {"value": value} if is_atom(value) else {}
-        return Subject(touch.action, touch.path, common | facts)
+        return Subject(touch.action, touch.path, common | facts, touch.named)
 
-    # No policy can lock a workspace's governors out of its policies.
-    exempt = (POLICIES, PROPOSALS, SETTINGS) if governs else ()
+    # No policy can lock a workspace's governors out of its rules, even with the help of a mark.
+    exempt = (MARKS, POLICIES, PROPOSALS, SETTINGS) if governs else ()
     judged = [touch for touch in touches if not paths.within_any(touch.path, exempt)]
     if job.action:
         judged.append(Touch(job.action, (), None))

@@ -13,6 +13,7 @@ from intentlog.protocol.state.cells import Folder
 from intentlog.protocol.state.diff import Delta
 from intentlog.protocol.state.errors import InvalidPath, Reason
 from intentlog.protocol.state.guard import selectors
+from intentlog.protocol.state.guard.touches import Touch
 from intentlog.protocol.state.memory import Memory
 from intentlog.protocol.state.paths import META, POLICIES, Path
 from intentlog.protocol.state.values import ERASED, Value
@@ -66,6 +67,7 @@ class Subject(NamedTuple):
     action: str
     path: Path
     facts: Mapping[str, Value]
+    named: Path = ()  # What a reason may say of the path.
 
 
 def ratified(memory: Memory, main: Folder) -> Asking[list[Ratified]]:
@@ -79,9 +81,9 @@ def ratified(memory: Memory, main: Folder) -> Asking[list[Ratified]]:
     return found
 
 
-def triggers_of(deltas: Sequence[Delta], touched: Iterable[Path], op_count: int) -> set[Trigger]:
-    found = {name for path in touched for name, at in _BY_PATH.items() if paths.within(path, at)}
-    if any(delta.kind.endswith("_removed") for delta in deltas):
+def triggers_of(deltas: Sequence[Delta], touches: Sequence[Touch], op_count: int) -> set[Trigger]:
+    found = {name for t in touches for name, at in _BY_PATH.items() if paths.within(t.path, at)}
+    if any(touch.action == "delete" for touch in touches):
         found.add("destructive")
     if any(delta.kind == "type_changed" for delta in deltas):
         found.add("ref-rewrite")
@@ -109,7 +111,7 @@ def judge(
                 if not given.issuperset(policy.requires):
                     yield Reason("hold", "missing_field", cited_as)
         if not matched and default_denies:
-            yield Reason("deny", "no_match", paths.shown(subject.path))
+            yield Reason("deny", "no_match", paths.shown(subject.named))
 
 
 def exports(memory: Memory, main: Folder, now: datetime, branch: str, to: str) -> Asking[bool]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from intentlog.protocol.asking import Asking, together
 from intentlog.protocol.state import tree
-from intentlog.protocol.state.cells import Cell
+from intentlog.protocol.state.cells import Cell, Said
 from intentlog.protocol.state.diff import Delta, diff, merge_diff
 from intentlog.protocol.state.job import Job
 from intentlog.protocol.state.memory import Memory
@@ -15,6 +15,12 @@ class Touch(NamedTuple):
     action: str  # "set" or "delete".
     path: Path
     cell: Cell | None  # What is set.
+    inner: int = 0  # How many of the path's last parts are keys within a value.
+
+    @property
+    def named(self) -> Path:
+        """As much of the path as may be kept for ever. The rest goes when its value is erased."""
+        return self.path[: max(1, len(self.path) - self.inner)]
 
 
 def deltas_of(job: Job) -> Asking[list[Delta]]:
@@ -24,26 +30,37 @@ def deltas_of(job: Job) -> Asking[list[Delta]]:
 def touches_of(job: Job, deltas: list[Delta]) -> Asking[list[Touch]]:
     """Return the ops, each path whose value went or was replaced, and each leaf below those."""
     found = [Touch("set" if op.cell else "delete", op.path, op.cell) for op in job.ops]
+    in_ops = {op.path[:depth] for op in job.ops for depth in range(1, len(op.path) + 1)}
     for touches in (yield from together(_of_delta(job.memory, delta) for delta in deltas)):
-        found += touches
+        for touch in touches:
+            while touch.inner and touch.path[: len(touch.named) + 1] in in_ops:
+                touch = touch._replace(inner=touch.inner - 1)
+            found.append(touch)
     return found
 
 
 def _of_delta(memory: Memory, delta: Delta) -> Asking[list[Touch]]:
     kind, path, old, new = delta
+    own = Touch("set" if new else "delete", path, new, _inner(new or old))
     if kind in ("member_added", "member_removed"):
-        return [Touch("set" if new else "delete", path, new)]
+        return [own._replace(inner=max(0, own.inner - 1))]
     gone, made = yield from together(_leaves(memory, path, cell) for cell in (old, new))
-    found = [Touch("set", at, cell) for at, cell in made]
-    found += (Touch("delete", at, None) for at, _ in gone if at != path)
+    lost = [Touch("delete", leaf.path, None, leaf.inner) for leaf in gone if leaf.cell != old]
     # A map that is new may be no more than a parent of what was written.
-    return [*found, Touch("set" if new else "delete", path, new)] if old else found
+    return [*made, *lost, own] if old else made
 
 
-def _leaves(memory: Memory, path: Path, cell: Cell | None) -> Asking[list[tuple[Path, Cell]]]:
+def _leaves(memory: Memory, path: Path, cell: Cell | None) -> Asking[list[Touch]]:
+    """A set's members are at the set's own path."""
     if cell is None:
         return []
-    folder = yield from tree.opened(memory, cell)
-    inner = (yield from tree.children(memory, folder)) if folder and folder.kind != "set" else {}
+    own, folder = Touch("set", path, cell, _inner(cell)), (yield from tree.opened(memory, cell))
+    inner = (yield from tree.children(memory, folder)) if folder else {}
+    if folder and folder.kind == "set":
+        return [own._replace(cell=member) for member in inner.values()] or [own]
     below = yield from together(_leaves(memory, (*path, key), inner[key]) for key in inner)
-    return [leaf for leaves in below for leaf in leaves] or [(path, cell)]
+    return [leaf for leaves in below for leaf in leaves] or [own]
+
+
+def _inner(cell: Cell | None) -> int:
+    return len(cell.inner) if isinstance(cell, Said) else 0

@@ -96,6 +96,7 @@ class Retract(Verb, frozen=True, tag="retract"):
                 "Nothing was changed. Anyone may supersede it."
             )
         job.subject = str(self.entry_id)
+        job.read.append((ENTRIES, job.subject, "status"))
         said = yield from job.lookup((ENTRIES, job.subject, "entry"))
         if status == LIVE and isinstance(said, Said):
             yield from job.set_fact((ENTRIES, job.subject, "status"), RETRACTED)
