@@ -3,8 +3,10 @@
 from collections.abc import Awaitable, Callable, Sequence
 from uuid import UUID
 
+from intentlog.recovery.findings import Checker
 from intentlog.recovery.report import Report
 from intentlog.recovery.state import erasure, holds
+from intentlog.recovery.state.check import StateCheck
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.erasures import Work
@@ -19,3 +21,6 @@ URGENT: dict[Chore, IsDue] = {holds.see_to_holds: any_due}
 # These delete what was derived from erased nodes: in Postgres a page at a time, and then elsewhere.
 FORGETTERS: Sequence[Callable[[Stores, Work, Sequence[UUID]], Awaitable[None]]] = [erasure.forget]
 PURGERS: Sequence[Callable[[Stores, Work], Awaitable[None]]] = [erasure.purge_drafts]
+
+# `check` makes one of each for a run.
+CHECKERS: Sequence[Callable[[Database], Checker]] = [StateCheck]

@@ -1,17 +1,18 @@
 """Compare all four stores, a batch and an episode at a time. It can run beside live writes."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 
 import msgspec
 
 from intentlog.coordinator.search import Search
 from intentlog.protocol.errors import CorruptData
+from intentlog.recovery.catalogue import CHECKERS
 from intentlog.recovery.check.episodes import check_episode, check_tips
-from intentlog.recovery.check.findings import Finding, Kind
 from intentlog.recovery.check.packs import check_listing, check_pack
 from intentlog.recovery.check.points import Points
 from intentlog.recovery.check.rows import check_rows
+from intentlog.recovery.findings import Checker, Finding, Kind
 from intentlog.stores.bundle import Stores, has_our_marker
 from intentlog.stores.postgres import indexing, inventory
 
@@ -69,11 +70,15 @@ async def _findings(stores: Stores, search: Search, result: Checked) -> AsyncIte
                 yield points.wiped()
             points = None
 
+    checkers = [make(stores.database) for make in CHECKERS]
+    for checker in checkers:
+        async for finding in checker.first():
+            yield finding
     async for batch_id in inventory.committed_batches(stores.database):
         result.batches += 1
         # A sweep may move a pack between our two readings. What is really wrong stays wrong.
-        if first := await _check_batch(stores, points, batch_id):
-            for finding in await _check_batch(stores, points, batch_id):
+        if first := await _check_batch(stores, points, checkers, batch_id):
+            for finding in await _check_batch(stores, points, checkers, batch_id):
                 if finding in first:
                     yield finding
     async for episode_id in inventory.episode_ids(stores.database):
@@ -81,16 +86,21 @@ async def _findings(stores: Stores, search: Search, result: Checked) -> AsyncIte
         head = await inventory.head(stores.database, episode_id)
         for finding in await check_episode(stores.database, head) if head else ():
             yield finding
-    for rest in (check_listing(stores), check_tips(stores), *([points.extra()] if points else [])):
+    rests = [*(checker.last() for checker in checkers), check_listing(stores), check_tips(stores)]
+    for rest in (*rests, *([points.extra()] if points else [])):
         async for finding in rest:
             yield finding
 
 
-async def _check_batch(stores: Stores, points: Points | None, batch_id: int) -> list[Finding]:
+async def _check_batch(
+    stores: Stores, points: Points | None, checkers: Sequence[Checker], batch_id: int
+) -> list[Finding]:
     record = await inventory.batch(stores.database, batch_id)
     findings, frames = await check_pack(stores, record)
     if frames:
         findings += check_rows(record, frames)
+        for checker in checkers:
+            findings += await checker.batch(record, frames)
         try:
             findings += await points.missing(record, frames) if points else []
         except ValueError as error:

@@ -9,7 +9,7 @@ from intentlog.coordinator.members import Members, read_members, same_spine
 from intentlog.protocol import roots
 from intentlog.protocol.generic.merkle import Frontier
 from intentlog.recovery.check.audit import Audit, Test, audit
-from intentlog.recovery.check.findings import Finding, Kind
+from intentlog.recovery.findings import Finding, Kind
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import inventory, segments
 from intentlog.stores.postgres.database import Database

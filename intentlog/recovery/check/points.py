@@ -11,7 +11,7 @@ from intentlog.coordinator.search import Search
 from intentlog.protocol.errors import CorruptData
 from intentlog.protocol.rows import SegmentRow
 from intentlog.protocol.text import passages
-from intentlog.recovery.check.findings import Finding, Kind
+from intentlog.recovery.findings import Finding, Kind
 from intentlog.recovery.frames import Frame
 from intentlog.stores.bundle import Stores
 from intentlog.stores.content import read_content

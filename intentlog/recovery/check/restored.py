@@ -13,7 +13,7 @@ from intentlog.protocol.decide import Item, Submission
 from intentlog.protocol.errors import BadSetup, CorruptData
 from intentlog.protocol.operations import Erase
 from intentlog.protocol.rows import NodeKey
-from intentlog.recovery.check.findings import Finding, Kind
+from intentlog.recovery.findings import Finding, Kind
 from intentlog.recovery.tidy import UNKNOWN_OBJECT
 from intentlog.stores.bundle import Stores
 from intentlog.stores.pack import read_pack

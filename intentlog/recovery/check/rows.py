@@ -6,7 +6,7 @@ from intentlog.protocol.fields import json_text
 from intentlog.protocol.operations.adding import Described
 from intentlog.protocol.operations.append import SegmentWrite
 from intentlog.protocol.rows import NodeRow, SegmentRow
-from intentlog.recovery.check.findings import Finding, Kind
+from intentlog.recovery.findings import Finding, Kind
 from intentlog.recovery.frames import Frame
 from intentlog.stores.postgres.inventory import BatchRecord
 

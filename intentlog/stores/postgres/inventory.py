@@ -45,13 +45,15 @@ class Head(NamedTuple):
 
 
 async def committed_batches(database: Database) -> AsyncIterator[int]:
-    after = 0
+    """Stop at the newest that there is now, or live writes could keep a slower reader for ever."""
+    after, [(last,)] = 0, await database.fetch("SELECT max(id) FROM intentlog.batches")
     while rows := await database.fetch(
         """
         SELECT id, committed_at IS NOT NULL FROM intentlog.batches
-        WHERE id > $1 ORDER BY id LIMIT $2
+        WHERE id > $1 AND id <= $2 ORDER BY id LIMIT $3
         """,
         after,
+        last,
         _PAGE,
     ):
         for after, committed in rows:

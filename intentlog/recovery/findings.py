@@ -1,8 +1,12 @@
-"""What a check can find."""
+"""What a check can find, and how a family of operations adds to it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Protocol
+
+from intentlog.recovery.frames import Frame
+from intentlog.stores.postgres.inventory import BatchRecord
 
 
 class Kind(StrEnum):
@@ -15,7 +19,9 @@ class Kind(StrEnum):
     BROKEN_SPINE = "broken_spine"
     BROKEN_AUDIT_CHAIN = "broken_audit_chain"
     BROKEN_SEAL = "broken_seal"
+    BROKEN_COMMIT = "broken_commit"
     WRONG_ROW = "wrong_row"
+    WRONG_STATE = "wrong_state"
     WRONG_TIP = "wrong_tip"
     MISSING_POINT = "missing_point"
     EXTRA_POINT = "extra_point"
@@ -30,3 +36,14 @@ class Finding:
     # anything. It returns False if it turns out not to be possible.
     repair: Callable[[], Awaitable[bool]] | None = field(default=None, compare=False)
     test: str | None = None  # The one of ASTP's five (§9.1) that it fails.
+
+
+class Checker(Protocol):
+    """One run over a family's own tables. A finding is repaired before the next is asked for."""
+
+    def first(self) -> AsyncIterator[Finding]: ...
+
+    async def batch(self, batch: BatchRecord, frames: Mapping[int, Frame]) -> list[Finding]:
+        """Compare with a batch's intact frames. It is asked again, to confirm what it finds."""
+
+    def last(self) -> AsyncIterator[Finding]: ...

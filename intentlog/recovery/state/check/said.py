@@ -1,0 +1,82 @@
+"""Messages, values and source events against the frames of one batch."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import msgspec
+
+from intentlog.protocol.rows import NodeKey, NodeRow
+from intentlog.protocol.state import events, messages, projection
+from intentlog.protocol.state.events import SourceEvent
+from intentlog.protocol.state.messages import Message
+from intentlog.protocol.state.operations import Ingest, MakeCommit
+from intentlog.protocol.state.why import Cited
+from intentlog.recovery.findings import Finding, Kind
+from intentlog.recovery.frames import Frame
+from intentlog.recovery.state.check.faults import derivable, some
+from intentlog.recovery.state.check.record import Doubts
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.inventory import BatchRecord
+from intentlog.stores.postgres.state import checking, mending
+from intentlog.stores.postgres.state.checking import Spoken
+
+
+class _Receipt(msgspec.Struct):
+    duplicate_of: Cited | None = None
+
+
+async def check_commits(
+    database: Database, doubts: Doubts, batch: BatchRecord, frames: Mapping[int, Frame]
+) -> list[Finding]:
+    contents = {
+        (submission.key.workspace_id, segment.node_id): submission.content
+        for _, segment in batch.segments
+        if isinstance((submission := frames[segment.frame_offset].submission).intent.op, MakeCommit)
+    }
+    wrong = []
+    for stored in await checking.spoken(database, list(contents)) if contents else ():
+        commit = stored.commit
+        if not doubts.cover(commit.workspace_id, commit.clock):
+            said = messages.decoded(contents[commit.workspace_id, commit.id], Message, "commit")
+            message = projection.message_row(commit, said.why, said.change)
+            values = projection.value_rows(commit.workspace_id, commit.clock, said.change.values())
+            if (rebuilt := Spoken(commit, message, values)) != stored:
+                wrong.append(rebuilt)
+    if not wrong:
+        return []
+    which = some(sorted(one.commit.id for one in wrong))
+    detail = f"the stored why or values are not what was said, for commit {which}"
+    mend = partial(mending.restore_spoken, database, wrong)
+    return [derivable(f"batch {batch.batch_id}", detail, mend)]
+
+
+async def check_events(
+    database: Database, batch: BatchRecord, frames: Mapping[int, Frame]
+) -> list[Finding]:
+    subject = f"batch {batch.batch_id}"
+    nodes = [node for node, _ in batch.others if isinstance(node, NodeRow)]
+    # In the order that they were decided in, which the rows that are restored then keep.
+    nodes.sort(key=lambda node: node.frame_offset or 0)
+    ingested = {
+        NodeKey(node.episode_id, node.node_id): submission
+        for node in nodes
+        if isinstance((submission := frames[node.frame_offset or 0].submission).intent.op, Ingest)
+    }
+    findings, wrong = [], []
+    for key, details, stored in await checking.events(database, list(ingested)) if ingested else ():
+        try:
+            original = msgspec.json.decode(details or "", type=_Receipt).duplicate_of
+        except ValueError:
+            detail = f"source event {key.node_id} has a wrong outcome"
+            findings.append(Finding(Kind.WRONG_ROW, subject, detail))
+            continue
+        event = messages.decoded(ingested[key].content, SourceEvent, "source event")
+        rebuilt = events.event_row(ingested[key].key.workspace_id, Cited(*key), original, event)
+        if rebuilt != stored:
+            wrong.append(rebuilt)
+    if wrong:
+        detail = f"the row is missing or wrong, for source event {some([e.node_id for e in wrong])}"
+        findings.append(
+            derivable(subject, detail, partial(mending.restore_events, database, wrong))
+        )
+    return findings

@@ -1,0 +1,88 @@
+"""The pages against each revision's edits, replayed on its parent. No value is needed for that."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import partial
+
+from intentlog.protocol.asking import Asking, together
+from intentlog.protocol.state import cells, pages, projection
+from intentlog.protocol.state.cells import Folder
+from intentlog.protocol.state.memory import Memory
+from intentlog.protocol.state.paths import Path
+from intentlog.protocol.state.rows import CommitRow, PageAt, PageRow, Revision
+from intentlog.recovery.findings import Finding, Kind
+from intentlog.recovery.state.check.faults import derivable, some, state_of
+from intentlog.stores.postgres.answers import answered
+from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.state import checking, mending
+from intentlog.stores.postgres.state.answerers import ANSWERERS
+
+PAGES_KEPT = 20_000
+
+Revisions = Sequence[tuple[CommitRow, Revision]]
+
+
+class _Unmetered(Memory):
+    """Each of these commits kept within its allowance when it was made."""
+
+    def spend(self, steps: int = 1, *, size: int = 0) -> None:
+        pass
+
+
+async def check_pages(database: Database, workspace_id: int, until: int) -> AsyncIterator[Finding]:
+    subject, after = state_of(workspace_id), 0
+    # What damaged pages should be. Later commits are replayed on these, so no fault shows twice.
+    unmended: dict[int, list[PageRow]] = {}
+
+    async def mend(wrong: Mapping[int, list[PageRow]]) -> None:
+        await mending.restore_pages(database, workspace_id, wrong)
+        for clock in wrong:
+            del unmended[clock]
+
+    while revisions := await checking.revisions(database, workspace_id, after, until):
+        known = [page for made in unmended.values() for page in made]
+        if len(known) > PAGES_KEPT:
+            detail = f"too many pages are wrong to compare those after clock {after}"
+            yield Finding(Kind.WRONG_STATE, subject, detail)
+            return
+        rebuilt = await answered(database, ANSWERERS, _rebuild(revisions, known))
+        stored = defaultdict(set)
+        for page in await checking.pages(database, workspace_id, list(rebuilt)):
+            stored[page.number >> pages.CLOCK_SHIFT].add(page)
+        if wrong := {clock: made for clock, made in rebuilt.items() if set(made) != stored[clock]}:
+            unmended |= wrong
+            detail = f"the pages are not what the edits give, at clock {some(list(wrong))}"
+            yield derivable(subject, detail, partial(mend, wrong))
+        after = max(rebuilt)
+
+
+def _rebuild(revisions: Revisions, known: Sequence[PageRow]) -> Asking[dict[int, list[PageRow]]]:
+    """Return the pages of as many of these as fit in memory, by their clocks."""
+    memory, rebuilt, count = _Unmetered(), {}, 0
+    for page in known:
+        memory.known[PageAt(page.workspace_id, page.number)] = cells.page_from(page.body)
+    yield from _read_ahead(memory, revisions)
+    for commit, parent in revisions:
+        editor = yield from projection.replay(memory, commit, parent)
+        rebuilt[commit.clock] = projection.page_rows(editor)
+        if (count := count + len(editor.pages.made)) > PAGES_KEPT:
+            break
+    return rebuilt
+
+
+def _read_ahead(memory: Memory, revisions: Revisions) -> Asking[object]:
+    """Load the older pages that the edits will copy, in a round trip for each level of the tree."""
+    bases: dict[int, Folder] = {}  # Each one's newest ancestor that is not among them.
+    places: set[tuple[Folder, Path]] = set()
+    for commit, parent in revisions:
+        base = bases[commit.clock] = bases.get(parent.clock) or parent.root(commit.workspace_id)
+        places.update((base, path) for path, _ in cells.edits_from(commit.edits))
+    return together(_descend(memory, *place) for place in places)
+
+
+def _descend(memory: Memory, folder: Folder, path: Path) -> Asking[None]:
+    for key in path:
+        slot = yield from pages.find(memory, folder, key)
+        if slot is None or not isinstance(slot.cell, Folder):
+            return
+        folder = slot.cell
