@@ -120,7 +120,10 @@ async def test_the_tree_its_history_and_its_commits_are_shown_exactly(world, pag
         unlisted = (wide.keys() - await rows.locator(".name").all_text_contents()).pop()
         await go_to("Path", f"/wide/{unlisted}")
         await expect(chosen).to_have_text(f"{unlisted} {wide[unlisted]}")
+        await link(detail, "wide").click()
+        await expect(value.locator(".key")).to_have_count(20)
         await row("long").click()
+        await expect(value).to_contain_text("WWW")
         await button(detail, "Show more").click()
         saved = await downloaded(page, button(detail, "Download all of it"))
         assert json.loads(saved.read_bytes()) == long

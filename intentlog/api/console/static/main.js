@@ -24,6 +24,7 @@ const SECTIONS = [
   { name: "search", label: "Search", scopes: ["read"], all: searchPage },
 ];
 const IDENTIFY_SECONDS = 5;
+const SCOPES_SHOWN_MAX = 4; // With more, the header would need a second line.
 
 const [main, nav, who] = ["main", "nav", "#who"].map((name) => document.querySelector(name));
 let showing = new AbortController();
@@ -94,12 +95,17 @@ function drawHeader(sections, current) {
   fill(
     who,
     identity && h("strong", { title: `Token ${identity.token_id}` }, identity.workspace),
-    identity &&
-      h(
-        "span.scopes",
-        identity.scopes.map((scope) => pill(scope)),
-      ),
+    identity && scopesOf(identity),
     session.token && h("button", { onclick }, "Sign out"),
+  );
+}
+
+function scopesOf({ scopes }) {
+  const names = scopes.length > SCOPES_SHOWN_MAX ? [`${scopes.length} scopes`] : scopes;
+  return h(
+    "span.scopes",
+    { title: scopes.join(", ") },
+    names.map((name) => pill(name)),
   );
 }
 

@@ -8,6 +8,7 @@ import { Numeral } from "./read.js";
 
 const TAGS = ["$bytes", "$set", "$map", "$erased", "$absent"];
 const FIRST_CHARS = 600;
+const FIRST_ITEMS = 20;
 const MORE_CHARS = 60_000;
 const GLIMPSE_CHARS = 80;
 
@@ -49,25 +50,26 @@ function* tokensOf(value, plain) {
   yield* enclosed("{}", tag === "$set" ? keyless(inner) : Object.entries(inner));
 }
 
-/** The tokens that fit in `chars`, and whether any are left. The rest are never made. */
-function first(value, chars, plain) {
+/** The tokens that fit in `chars` and `items`, and whether any are left. The rest are never made. */
+function first(value, { chars, items = Infinity, plain }) {
   const tokens = [];
   for (const token of tokensOf(value, plain)) {
     const length = (token.textContent ?? token).length;
-    if (length > chars) {
-      const start = token[0] === '"' && chars > 2 && JSON.parse(token).slice(0, chars);
+    if (length > chars || items === 0) {
+      const start = token[0] === '"' && length > chars && JSON.parse(token).slice(0, chars);
       if (start) tokens.push(JSON.stringify(start.replace(/[\ud800-\udbff]$/, "")));
       return { tokens: [...tokens, h("span.muted", "…")], cut: true };
     }
     tokens.push(token);
     chars -= length;
+    if (token === ",") items -= 1;
   }
   return { tokens, cut: false };
 }
 
 /** The start of a value, on one line. */
 export function glimpse(value) {
-  const { tokens } = first(value, GLIMPSE_CHARS);
+  const { tokens } = first(value, { chars: GLIMPSE_CHARS });
   const spaced = tokens.map((token) => (token === "," ? h("span", ", ") : token));
   return h("code.glimpse", spaced.map(shown));
 }
@@ -78,7 +80,8 @@ export function valueBox(value, { label = "Value", whole = false, plain = false 
   const button = (text, onclick) => h("button.link", { type: "button", onclick }, text);
   const download = () => save(JSON.stringify(value), "value.json");
   function draw(chars) {
-    const { tokens, cut } = first(value, chars, plain);
+    const items = chars < MORE_CHARS ? FIRST_ITEMS : Infinity;
+    const { tokens, cut } = first(value, { chars, items, plain });
     const rest =
       chars < MORE_CHARS
         ? h("p.muted", button("Show more", () => (draw(MORE_CHARS), box.firstChild.focus())))
