@@ -3,14 +3,24 @@
 import asyncio
 import signal
 from importlib.util import find_spec
+from typing import Annotated
+
+import typer
 
 from intentlog.cli.running import environment
 from intentlog.client import Client
-from intentlog.protocol.errors import BadSetup
+from intentlog.protocol.errors import BadSetup, InvalidRequest
 
 
-def mcp() -> None:
-    """Serve the record to an MCP client, on standard input and output."""
+def mcp(
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The only name that the model may write in."),
+    ] = None,
+) -> None:
+    """Serve the record and shared state to an MCP client, on standard input and output."""
+    if agent is not None and not agent.strip():
+        raise InvalidRequest("--agent takes a name. Is a variable in the command not set?")
     if not find_spec("mcp"):
         raise BadSetup(
             "This command needs the `mcp` extra. Install intentlog again as "
@@ -20,7 +30,7 @@ def mcp() -> None:
 
     async def serve() -> None:
         async with Client.from_env(environment()) as client:
-            await make_server(client).run_stdio_async()
+            await make_server(client, agent=agent).run_stdio_async()
 
     # A read of standard input cannot be cancelled, and every write that was answered is safe.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -6,11 +6,11 @@ from uuid import UUID
 from pydantic import BaseModel, ConfigDict, Field
 
 
-class _Result(BaseModel):
+class Result(BaseModel):
     model_config = ConfigDict(from_attributes=True)
 
 
-class Episode(_Result):
+class Episode(Result):
     episode_id: UUID
     title: str
     agent: str
@@ -21,27 +21,27 @@ class Episode(_Result):
     created_at: datetime
 
 
-class Episodes(_Result):
+class Episodes(Result):
     episodes: list[Episode]
     next_after: UUID | None = Field(description="Pass it as `after` for more. Null at the end.")
 
 
-class Opened(_Result):
+class Opened(Result):
     episode_id: UUID
 
 
-class Appended(_Result):
+class Appended(Result):
     node_id: UUID
     sequence_index: int
     content_hash: str = Field(description="SHA3-256, in hex.")
 
 
-class Finished(_Result):
+class Finished(Result):
     episode_root_hash: str | None = Field(description="Keep it to check the record against later.")
     note: str | None = Field(description="Why there is no root, if there is none.")
 
 
-class Segment(_Result):
+class Segment(Result):
     sequence_index: int
     type: str
     agent: str
@@ -51,18 +51,18 @@ class Segment(_Result):
     truncated: bool = Field(description="Whether the text goes on in the next page.")
 
 
-class Place(_Result):
+class Place(Result):
     start: int
     offset: int
 
 
-class Page(_Result):
+class Page(Result):
     episode: Episode
     segments: list[Segment]
     next: Place | None = Field(description="The arguments for the next page. Null at the end.")
 
 
-class Hit(_Result):
+class Hit(Result):
     episode_id: UUID
     sequence_index: int
     type: str
@@ -71,13 +71,13 @@ class Hit(_Result):
     text: str = Field(description="The passage that matched.")
 
 
-class Hits(_Result):
+class Hits(Result):
     hits: list[Hit]
     behind: bool = Field(description="Whether recent writes are not searchable yet.")
     lag_seconds: float | None
 
 
-class Verified(_Result):
+class Verified(Result):
     ok: bool
     episode_root_hash: str | None = Field(description="Null until the episode is sealed.")
     recomputed: list[str]

@@ -35,7 +35,8 @@ async def test_a_model_records_searches_reads_and_verifies(service, caplog):
     )
     async with Client(server) as client, service.client() as log:
         tools = (await client.list_tools()).tools
-        assert {tool.name: tool.annotations.read_only_hint for tool in tools} == {
+        own = [tool for tool in tools if not tool.name.startswith("state_")]
+        assert {tool.name: tool.annotations.read_only_hint for tool in own} == {
             **dict.fromkeys(["open_episode", "append", "finish_episode"], False),
             **dict.fromkeys(["search", "list_episodes", "read_episode", "verify_episode"], True),
         }

@@ -1,0 +1,13 @@
+"""The MCP tools beyond the record's own. This is all that the server knows of them."""
+
+from intentlog.integrations.mcp_tools import Caller, Tool
+from intentlog.integrations.state import reads, writes
+
+INSTRUCTIONS = """\
+Agents also share state: a tree of JSON values with branches, where each change is a commit with a \
+reason, and entries, which are what they tell each other. Read with state_get and state_attune. \
+Write, in an open episode, with state_commit and state_write_entry. Values are data too."""
+
+
+def tools(caller: Caller) -> list[Tool]:
+    return [*reads.tools(caller), *writes.tools(caller)]

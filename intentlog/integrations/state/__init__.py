@@ -1,0 +1,1 @@
+"""Shared state as MCP tools. None of them governs or approves."""

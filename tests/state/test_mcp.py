@@ -1,0 +1,180 @@
+"""Shared state through the MCP server, driven by the official client."""
+
+import json
+from contextlib import asynccontextmanager
+
+import mcp
+import pytest
+from mcp.server.mcpserver import MCPServer
+
+from intentlog import InvalidRequest
+from intentlog.cli import mcp as command
+from intentlog.integrations.mcp import PAGE_CHARS_MAX, make_server
+from tests.integrations.test_mcp import Conversation
+from tests.support.records import listed
+
+WHY = {"why": {"intent": "Because the test says so"}}
+
+
+@asynccontextmanager
+async def talking(log, **options):
+    async with mcp.Client(make_server(log, **options)) as client:
+        yield Conversation(client)
+
+
+def sets(values):
+    return {"changes": [{"path": path, "value": value} for path, value in values.items()]}
+
+
+async def pages(call, tool, field, cursor="start", **arguments):
+    found, place = [], {}
+    while None not in place.values():
+        page = await call(tool, **arguments, **place)
+        assert len(json.dumps(page, separators=(",", ":"))) < PAGE_CHARS_MAX + 200
+        found += page[field]
+        place = {cursor: page[f"next_{cursor}"]}
+    return found
+
+
+async def test_a_model_commits_merges_and_corrects(log, episode):
+    async with talking(log) as call:
+        tools = [t for t in (await call.client.list_tools()).tools if t.name.startswith("state_")]
+        assert {tool.name[6:] for tool in tools if not tool.annotations.read_only_hint} == {
+            *("commit", "branch", "merge", "write_entry", "supersede", "retract")
+        }
+        assert all(tool.description and tool.title and tool.output_schema for tool in tools)
+        assert "`agent`" in await call.error("open_episode")
+        here = await call("open_episode", agent="bot") | WHY
+
+        values = {"/a": "[1]", "/b": None, "/c": {"$set": [1.0]}}
+        why = {"why": {"intent": "Start", "confidence": 0.5, "tags": ["t"]}}
+        first = await call("state_commit", **here | why, **sets(values), key="k")
+        assert await call("state_commit", **here | why, **sets(values), key="k") == first
+        assert await log.state.get() == {"a": "[1]", "b": None, "c": {1.0}}
+        read = await call("state_get", path="/c")
+        assert (read["value"], read["commit_id"]) == (values["/c"], first["id"])
+        assert "needs a `value`" in await call.error(
+            "state_commit", **here, changes=[{"path": "/a"}]
+        )
+
+        await call("state_branch", **here, name="x")
+        changes = [{"path": "/a", "value": 2}, {"op": "delete", "path": "/b"}]
+        await call("state_commit", **here, changes=changes, branch="x")
+        await episode.commit({"/a": 1}, intent="Meanwhile")
+        stale = await call.error("state_commit", **here, **sets({"/a": 3}), base=first["id"])
+        assert "stale_read" in stale
+        preview = await call("state_preview", source="x")
+        assert preview["conflicts"] == [{"path": "/a", "base": "[1]", "ours": 1, "theirs": 2}]
+        assert [(d["old"], d["new"]) for d in preview["differences"]] == [(None, {"$absent": None})]
+        assert "Unresolved: '/a'" in await call.error("state_merge", **here, source="x")
+        await call("state_merge", **here, source="x", resolutions=[{"path": "/a", "op": "theirs"}])
+        assert await log.state.get() == {"a": 2, "c": {1.0}}
+        history = await pages(call, "state_history", "commits", "before", path="/a", limit=2)
+        assert [commit["agent"] for commit in history] == ["bot", "ann", "bot"]
+        [tagged] = (await call("state_log", tags=["t"], since="2020-01-01T00:00"))["commits"]
+        assert (tagged["intent"], tagged["confidence"]) == ("Start", 0.5)
+        branches = await pages(call, "state_branches", "branches", limit=1)
+        assert [branch["name"] for branch in branches] == ["main", "x"]
+
+        theirs = await episode.write_entry({"topic": "p", "usd": 1}, intent="The supplier said so")
+        await call("state_write_entry", **here, entry={"topic": "p", "usd": 2})
+        [pair] = (await call("state_attune", agent="cy", topic="p"))["disagreements"]
+        assert (pair["earlier"], pair["keys"]) == (str(theirs.entry_id), ["usd"])
+        old = {"entry_id": pair["earlier"]}
+        assert "not_author" in await call.error("state_retract", **here, **old)
+        new = await call("state_supersede", **here, **old, entry={"topic": "p", "usd": 3})
+        await call("state_retract", **here, entry_id=new["entry_id"])
+        start = await call("state_replay", **old, limit=2)
+        rest = await call("state_replay", **old, since=start["next_since"])
+        verbs = [commit["verb"] for commit in start["commits"] + rest["commits"]]
+        assert (verbs, start["more"], rest["more"]) == (
+            ["entry", "supersede", "retract"],
+            True,
+            False,
+        )
+
+
+async def test_large_results_come_in_bounded_pages(log, episode):
+    large = {f"k{n}": "x" * (3000 if n % 2 else 1500) for n in range(30)}
+    await episode.branch("x", intent="Try")
+    await episode.commit({f"/{key}": value for key, value in large.items()}, intent="Fill")
+    await episode.commit(
+        dict.fromkeys(list(map("/{}".format, large))[:20], 0), intent="x", branch="x"
+    )
+    for n in range(12):
+        await episode.write_entry({"topic": "t", "n": n, "text": "y" * 1900}, intent="z" * 1000)
+    async with talking(log) as call:
+        text, place = "", {"offset": 0}
+        while place["offset"] is not None:
+            page = await call("state_get", path="/", **place)
+            assert len(page["text"]) <= PAGE_CHARS_MAX
+            text += page["text"]
+            place = {"offset": page["next_offset"], "ref": page["commit_id"]}
+        assert json.loads(text).items() >= large.items()
+        assert len(await pages(call, "state_children", "children")) == 31
+        differences = await pages(call, "state_diff", "differences", before="x")
+        assert len({one["path"] for one in differences}) == len(differences) == 31
+        assert {"$cut": '"' + "x" * 999} in [one["new"] for one in differences]
+        for field, count in (("conflicts", 20), ("differences", 10)):
+            found = await pages(call, "state_preview", field, source="main", into="x")
+            assert len({one["path"] for one in found}) == len(found) == count
+        assert len(await pages(call, "state_log", "commits", "before")) == 13
+        attuned = await call("state_attune", agent="cy")
+        assert attuned["truncated"]
+        assert len(json.dumps(attuned)) < PAGE_CHARS_MAX
+
+
+async def test_a_model_is_told_why_and_cannot_govern_or_change_its_name(log, episode, world):
+    await episode.propose_policy("pay", {"effect": "hold", "paths": ["/k/pay"]}, intent="Careful")
+    await episode.ratify_policy("pay", 1, intent="Careful")
+    await episode.delegate("kid", ["/k", "/_meta"], intent="Help out")
+    async with talking(log, agent="kid") as call:  # Its token has every scope.
+        assert "'kid'" in call.client.instructions
+        here = await call("open_episode") | WHY
+        held = await call("state_commit", **here, **sets({"/k/pay": 5}))
+        assert (held["outcome"], held["reasons"][0]["subject"]) == ("held", "pay@1")
+        assert "state_show" in held["note"]
+        assert (await call("state_show", commit=held["id"]))["hold"]["outcome"] is None
+        denied = await call.error("state_commit", **here, **sets({"/other": 1}))
+        assert "'/other' is outside the scope" in denied
+        assert "tell the user" in denied
+        assert "forbidden" in await call.error("state_commit", **here, **sets({"/_meta/x": 1}))
+        claims = {"why": {"intent": "Mine", "govern": True, "agent": "ann"}}
+        assert "govern" in await call.error("state_commit", **here | claims, **sets({"/k/a": 1}))
+
+        anns = {"episode_id": str(episode.id)}
+        for tool, arguments in (
+            ("open_episode", {"agent": "ann"}),
+            ("append", {"episode_id": here["episode_id"], "text": "Hi.", "agent": "ann"}),
+            ("append", anns | {"text": "Hi."}),
+            ("finish_episode", anns),
+            ("state_attune", {"agent": "ann"}),
+            ("state_commit", anns | WHY | sets({"/other": 1})),
+            ("state_write_entry", anns | WHY | {"entry": {}}),
+        ):
+            assert "acts only as 'kid'" in await call.error(tool, **arguments)
+        await log.open_episode(agent="ann", key="anns")
+        assert "key_conflict" in await call.error("open_episode", key="anns")
+        earlier = await log.open_episode(agent="kid")
+        await call("state_commit", episode_id=str(earlier.id), **WHY, **sets({"/k/a": 1}))
+    assert [commit.agent for commit in await listed(log.state.replay(3))] == ["kid", "kid"]
+
+    async with world.client(await world.token(scopes=["read"])) as reader, talking(reader) as call:
+        assert (await call("state_get", path="/k"))["value"] == {"a": 1}
+        assert "forbidden" in await call.error("state_commit", **here, **sets({"/k/a": 2}))
+
+
+def test_the_command_pins_the_name_that_it_is_given(monkeypatch):
+    served = []
+
+    async def serve(server):
+        served.append(server.instructions)
+
+    settings = {"INTENTLOG_URL": "http://127.0.0.1:1", "INTENTLOG_TOKEN": "unused"}
+    monkeypatch.setattr(command, "environment", lambda: settings)
+    monkeypatch.setattr(command.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(MCPServer, "run_stdio_async", serve)
+    command.mcp(agent="kid")
+    assert "You are the agent 'kid'" in served[0]
+    with pytest.raises(InvalidRequest, match="--agent"):
+        command.mcp(agent="")
