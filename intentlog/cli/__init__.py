@@ -4,6 +4,7 @@ A command that needs the `server` extra imports it only when it runs, so that th
 can show every command and say what is missing.
 """
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -12,6 +13,7 @@ import typer
 
 from intentlog.cli import (
     bench,
+    catalogue,
     erase,
     exporting,
     gates,
@@ -65,6 +67,7 @@ app.add_typer(setup.token, name="token", rich_help_panel="Run")
 app.add_typer(keys.key, name="key", rich_help_panel="Run")
 app.add_typer(keys.workspace, name="workspace", rich_help_panel="Run")
 app.add_typer(gates.app, name="gates", rich_help_panel="The record")
+app.add_typer(catalogue.state, name="state", rich_help_panel="The record")
 app.add_typer(intents.app, name="intents", rich_help_panel="Operate")
 
 
@@ -79,6 +82,8 @@ def _options(
 
 def main() -> None:
     collect_garbage_seldom()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a user's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="intentlog")
     except Exception as raised:

@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 from typing import Annotated
 from uuid import UUID
 
+import msgspec
 import typer
 
+from intentlog.cli.catalogue import Behind, behind_gate
 from intentlog.cli.output import age, one_line, print_json, say
 from intentlog.cli.running import AsJson, with_client
 from intentlog.client import Client
@@ -36,26 +38,30 @@ def list_(
             raise InvalidRequest(f"Put options after `{context.invoked_subcommand}`.")
         return
 
-    async def work(client: Client) -> list[GateInfo]:
-        found: list[GateInfo] = []
+    async def work(client: Client) -> list[tuple[GateInfo, Behind | None]]:
+        found: list[tuple[GateInfo, Behind | None]] = []
         async for gate in client.gates():
-            found.append(gate)
+            found.append((gate, await behind_gate(client, gate)))
             if len(found) == limit:
                 break
         return found
 
     found = with_client(work)
     if json:
-        print_json(found)
+        print_json(
+            [msgspec.structs.asdict(gate) | (more.fields if more else {}) for gate, more in found]
+        )
     elif not found:
         say("No gate is open.")
-    for gate in () if json else found:
+    for gate, more in () if json else found:
         left = age((gate.timeout_at - datetime.now(UTC)).total_seconds())
         kind = ("blocking" if gate.blocking else "advisory") + ", stale" * gate.stale
         say(f"{gate.node_id}  {kind}  {left} left", "bold cyan")
         say(f"  {one_line(gate.agent, 60)}, in episode {gate.episode_id}", "dim")
         # Never cut short: what is hidden could be what matters.
-        say(f"  {one_line(gate.context_json or '(erased)', 8 * GATE_BYTES_MAX)}")
+        context_line = one_line(gate.context_json or "(erased)", 8 * GATE_BYTES_MAX)
+        for line in more.lines if more else [context_line]:
+            say(f"  {line}")
 
 
 def _add(verb: str, decision: Choice, meaning: str) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 
 import msgspec
 from rich.cells import cell_len, set_cell_size
@@ -20,6 +20,11 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def in_line(text: str) -> str:
+    """Return all of a text, with its line breaks and tabs spelt out."""
+    return printable(text.replace("\n", r"\n").replace("\t", r"\t"))
 
 
 def one_line(text: str, chars: int) -> str:
@@ -44,9 +49,13 @@ def complain(text: str) -> None:
     err.print(Text.assemble(("error: ", "bold red"), printable(text)))
 
 
-def as_json(value: object) -> str:
-    text = msgspec.json.format(msgspec.json.encode(value)).decode()
+def as_json(value: object, indent: int = 2) -> str:
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
     return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def json_line(value: object) -> str:
+    return as_json(value, 0)
 
 
 def write_out(text: str) -> None:
@@ -57,6 +66,16 @@ def write_out(text: str) -> None:
 
 def print_json(value: object) -> None:
     write_out(as_json(value) + "\n")
+
+
+async def write_array(items: AsyncIterator[object], indent: str) -> None:
+    """Write items as they arrive, so that any number can be shown."""
+    write_out("[")
+    comma = ""
+    async for item in items:
+        write_out(f"{comma}\n{as_json(item)}".replace("\n", f"\n{indent}  "))
+        comma = ","
+    write_out(f"\n{indent}]")
 
 
 def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

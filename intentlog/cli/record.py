@@ -1,7 +1,6 @@
 """Commands about the record. They use the client, so the base install is enough."""
 
 import textwrap
-from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
@@ -13,10 +12,10 @@ from intentlog.cli.output import (
     print_table,
     remark,
     say,
-    seconds_in,
     width,
 )
 from intentlog.cli.running import AsJson, with_client
+from intentlog.cli.times import Since, Until, instant_in
 from intentlog.client import Client
 from intentlog.protocol.catalogue import AnySegmentType
 from intentlog.protocol.errors import InvalidRequest
@@ -25,7 +24,6 @@ from intentlog.protocol.limits import HITS_MAX, QUERY_CHARS_MAX
 from intentlog.protocol.views import EpisodeInfo, Hit, SearchMode
 
 _EPISODES_LISTED = 100
-_TIME = "a time such as 2026-03-01 or 2026-03-01T09:30, in UTC, or an age such as 2h."
 
 
 def episodes(
@@ -66,8 +64,8 @@ def search(
     episode: Annotated[str | None, typer.Option(help="Only in this episode.")] = None,
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
     type: Annotated[AnySegmentType | None, typer.Option(help="Only of this type.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"From {_TIME}")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help=f"Before {_TIME}")] = None,
+    since: Since = None,
+    until: Until = None,
     mode: Annotated[SearchMode, typer.Option(help="By meaning, by words, or both.")] = "hybrid",
     limit: Annotated[
         int, typer.Option(min=1, max=HITS_MAX, help="How many segments at most.")
@@ -77,7 +75,7 @@ def search(
     """Find the segments that best match a query."""
     if not 0 < len(query) <= QUERY_CHARS_MAX:
         raise InvalidRequest(f"A query has 1 to {QUERY_CHARS_MAX:,} characters.")
-    start, end = _instant(since, "--since"), _instant(until, "--until")
+    start, end = instant_in(since, "--since"), instant_in(until, "--until")
     hits = with_client(
         lambda client: client.search(
             query,
@@ -99,18 +97,6 @@ def search(
         say("Nothing found.")
     for hit in () if json else hits:
         print_hit(hit)
-
-
-def _instant(text: str | None, option: str) -> datetime | None:
-    if text is None:
-        return None
-    if (seconds := seconds_in(text)) is not None:
-        return datetime.now(UTC) - timedelta(seconds=seconds)
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise InvalidRequest(f"{option} takes {_TIME}") from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def print_hit(hit: Hit, indent: str = "") -> None:

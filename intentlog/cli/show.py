@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import typer
 
-from intentlog.cli.output import as_json, counted, one_line, say, write_out
+from intentlog.cli.catalogue import segment_lines
+from intentlog.cli.output import as_json, counted, one_line, say, write_array, write_out
 from intentlog.cli.running import AsJson, EpisodeId, with_client
 from intentlog.client import Client, Episode
 from intentlog.protocol.errors import InvalidRequest
@@ -49,7 +50,7 @@ def show(
             write_out(as_json(info).removesuffix("\n}"))
             for name, items in (("segments", episode.segments()), ("nodes", episode.nodes())):
                 write_out(f',\n  "{name}": ')
-                await _write_array((_with_text(item) async for item in items), "  ")
+                await write_array((_with_text(item) async for item in items), "  ")
             write_out("\n}\n")
         else:
             _print_head(info)
@@ -60,21 +61,11 @@ def show(
 
 async def _list(items: AsyncIterator[T], line: Callable[[T], str], json: bool) -> None:
     if json:
-        await _write_array(items, "")
+        await write_array(items, "")
         write_out("\n")
     else:
         async for item in items:
             say(line(item))
-
-
-async def _write_array(items: AsyncIterator[object], indent: str) -> None:
-    """Write items as they arrive, so that an episode of any size can be shown."""
-    write_out("[")
-    comma = ""
-    async for item in items:
-        write_out(f"{comma}\n{as_json(item)}".replace("\n", f"\n{indent}  "))
-        comma = ","
-    write_out(f"\n{indent}]")
 
 
 def _with_text(item: Segment | Node) -> dict[str, Any]:
@@ -136,7 +127,10 @@ def _print_segment(segment: Segment) -> None:
     for reference in segment.references:
         elsewhere = f" of {reference.episode_id}" * (reference.episode_id != segment.episode_id)
         say(f"  {reference.type.lower()} {reference.node_id}{elsewhere}", "dim")
-    _print_content(segment)
+    if lines := segment_lines(segment):
+        say(textwrap.indent("\n".join(lines), "  "))
+    else:
+        _print_content(segment)
 
 
 def _print_node(node: Node) -> None:

@@ -1,0 +1,174 @@
+"""Set and delete values."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from intentlog.cli.output import counted, print_json, say
+from intentlog.cli.running import DryRun, with_client
+from intentlog.cli.state.given import TreePath, changes_in, document_in, value_of
+from intentlog.cli.state.lines import difference_line
+from intentlog.cli.state.printing import print_changes
+from intentlog.cli.state.writing import Write, writes
+from intentlog.client import Episode
+from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.state import paths
+from intentlog.protocol.state.diff import Kind
+from intentlog.protocol.state.rows import MAIN
+from intentlog.protocol.state.values import Value, canonical, from_json
+from intentlog.protocol.state.views import spelt
+from intentlog.state import ABSENT, DELETE, Difference, Side, StaleRead, State, UnknownPath
+
+Changes = Sequence[tuple[str, Value]]
+
+DRY_RUN = "A dry run: nothing was changed, and policies and marks were not consulted."
+
+Branch = Annotated[str, typer.Option(help="The branch to change.")]
+Base = Annotated[
+    str | None,
+    typer.Option(metavar="COMMIT", help="Refuse if a path that this writes has changed since."),
+]
+Read = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATH", help="With --base: this must be unchanged too. Repeatable."),
+]
+
+
+@writes
+def set_(
+    write: Write,
+    path: TreePath,
+    value: Annotated[
+        str | None, typer.Argument(metavar="VALUE", help="""JSON, such as 5 or '{"a": true}'.""")
+    ] = None,
+    text: Annotated[str | None, typer.Option(help="A string as it is, in place of VALUE.")] = None,
+    file: Annotated[
+        Path | None, typer.Option(help="A JSON file, or - for standard input, in place of VALUE.")
+    ] = None,
+    branch: Branch = MAIN,
+    base: Base = None,
+    read: Read = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Set the value at a path, in place of all that is there."""
+    if [value, text, file].count(None) != 2:
+        raise InvalidRequest("Give one value: JSON after the path, or --text, or --file.")
+    if value is not None:
+        if value.startswith("--"):
+            raise InvalidRequest(f"No such option: {value!r:.80}.")
+        given = value_of(value, "If it is plain text, put --text before it.")
+    else:
+        given = from_json(document_in(file)) if file else text
+    _commit(write, f"Set {path}", [(path, given)], branch, base, read, dry_run)
+
+
+@writes
+def delete(
+    write: Write,
+    path: TreePath,
+    branch: Branch = MAIN,
+    base: Base = None,
+    read: Read = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Delete a path, with all below it. Earlier commits keep the value; `erase` removes it."""
+    _commit(write, f"Deleted {path}", [(path, DELETE)], branch, base, read, dry_run)
+
+
+@writes
+def commit(
+    write: Write,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON, or - for standard input.")],
+    branch: Branch = MAIN,
+    base: Base = None,
+    read: Read = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Make several changes at once: all of them, or none.
+
+    FILE is {"/a/path": VALUE, …} or, to delete too, a list of these:
+
+    {"op": "set", "path": "/a/path", "value": VALUE}
+    {"op": "delete", "path": "/a/path"}
+    """
+    changes = changes_in(file)
+    if any(isinstance(value, Side) for _, value in changes):
+        raise InvalidRequest("The op `take` is only for a merge's --resolutions.")
+    _commit(write, f"Made {counted(len(changes), 'change')}", changes, branch, base, read, dry_run)
+
+
+def _commit(
+    write: Write,
+    done: str,
+    changes: Changes,
+    branch: str,
+    base: str | None,
+    read: list[str] | None,
+    dry_run: bool,
+) -> None:
+    for path, _ in changes:
+        paths.writable(path)
+    if read and base is None:
+        raise InvalidRequest("--read needs --base, the commit that it was read at.")
+    if dry_run:
+        if base is not None:
+            unchanged = [*(read or ()), *(path for path, _ in changes)]
+            with_client(lambda client: _check_fresh(client.state, unchanged, base, branch))
+        rehearse(changes, branch, write.json)
+    else:
+        done = f"{done} on {branch}"
+        write.commit(done, Episode.commit, changes, branch=branch, base=base, read=read or ())
+
+
+def rehearse(changes: Changes, branch: str, json: bool) -> None:
+    """Print each change beside what is there now."""
+    found = with_client(lambda client: _differences(client.state, changes, branch))
+    if json:
+        return print_json(spelt(found))
+    print_changes(map(difference_line, found))
+    return say(DRY_RUN if found else "It would change nothing.")
+
+
+async def _check_fresh(state: State, unchanged: list[str], base: str, branch: str) -> None:
+    for path in dict.fromkeys(unchanged):
+        if await state.diff(base, branch, path=path):
+            raise StaleRead(f"{path!r:.200} has changed since --base, so this would be refused.")
+
+
+async def _differences(state: State, changes: Changes, branch: str) -> list[Difference]:
+    found: list[Difference] = []
+    head = str(await state.head(branch))
+    for number, (path, new) in enumerate(changes):
+        try:
+            old = (await state.read(path, head)).value
+        except UnknownPath:
+            if new is DELETE and number == 0:  # A later one may delete what an earlier has set.
+                raise
+            old = ABSENT
+            found += await _in_the_way(state, paths.parse(path), head)
+        if ABSENT in (old, new) or canonical(old) != canonical(new):
+            found.append(difference(path, old, new))
+    return found
+
+
+def difference(path: str, old: Value, new: Value) -> Difference:
+    kind: Kind = "key_removed" if new is ABSENT else "key_added" if old is ABSENT else "value_set"
+    return Difference(kind, path, old, new)
+
+
+async def _in_the_way(state: State, path: paths.Path, ref: str) -> list[Difference]:
+    """Return the loss of an atom or a set, if one is where the path needs a map."""
+    for depth in range(len(path) - 1, 0, -1):
+        parent = paths.text_of(path[:depth])
+        try:
+            if await anext(state.children(parent, ref), None):
+                break
+        except UnknownPath:
+            continue
+        value = (await state.read(parent, ref)).value
+        if isinstance(value, dict | list):
+            break
+        return [Difference("type_changed", parent, value, {})]
+    return []
