@@ -1,9 +1,18 @@
 """The guard judges what changes, so no way of writing gets past any of its rules."""
 
+import msgspec
 import pytest
 
-from intentlog.state import DELETE, Side
+from intentlog.state import (
+    DELETE,
+    IntentRequired,
+    IntentTooShort,
+    InvalidConfidence,
+    InvalidEntry,
+    Side,
+)
 from tests.state.guarding import WHY, denied, enact
+from tests.support.world import intent
 
 FIELD, ITEM = "/objects/o/scope", "/objects/o/scope/1"
 START = {"/objects/o": {"scope": ["a", "b", "c"], "free": 0}}
@@ -93,3 +102,19 @@ async def test_no_write_gets_past_a_protected_field_evidence_a_mark_or_a_policy(
     await episode.commit({"/objects/o/free": 2}, branch="early", **able)
     assert (await episode.merge("early", **able)).outcome == "fast_forward"
     assert len(await denied(writes["set"](**able))) == len(RULES)
+
+
+async def test_the_service_checks_an_entry_that_no_client_has(world):
+    def message(entry, **why):
+        said = {"why": why, "change": {"verb": "entry", "entry": entry}, "nonce": "0" * 32}
+        return intent(episode, "commit"), msgspec.json.encode(said)
+
+    episode = await world.new_episode()
+    answers = await world.write(
+        message([], intent="", confidence=2),
+        message({}, intent="", confidence=2),
+        message({}, intent="short", confidence=2),
+        message({}, confidence=2, **WHY),
+    )
+    codes = [InvalidEntry, IntentRequired, IntentTooShort, InvalidConfidence]
+    assert [answer.code for answer in answers] == [error.code for error in codes]

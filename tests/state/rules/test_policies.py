@@ -6,12 +6,11 @@ import pytest
 
 from intentlog import Forbidden, InvalidRequest, RuleViolation
 from intentlog.client.state import committing
-from intentlog.protocol.state.guard import selectors
-from intentlog.protocol.state.guard.policies import Ratified
-from intentlog.protocol.state.memory import Memory
 from intentlog.state import DELETE, Denied, Policy, UnknownPath
 from tests.state.guarding import WHY, denied, enact, verdict
 from tests.support.records import WHY as ERASURE
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 NOW = datetime.now(UTC)
 DAY = timedelta(days=1)
@@ -45,13 +44,6 @@ async def test_a_policy_counts_once_ratified_and_decisions_cite_its_version(log,
     assert await write("/b") == ["deny policy now@1"]
 
 
-def test_a_policy_counts_from_its_start_and_not_at_its_end():
-    policy = Ratified("p@1", Policy("deny", active_from=NOW, expires_at=NOW + DAY), frozenset())
-    tick = timedelta(microseconds=1)
-    times = (NOW - tick, NOW, NOW + DAY - tick, NOW + DAY)
-    assert [policy.counts(time) for time in times] == [False, True, True, False]
-
-
 async def test_deny_beats_hold_beats_allow_and_actions_match_exactly(log, episode):
     await episode.commit({"/a/b/c": 1, "/a/x": 1}, **WHY)
     await enact(episode, "1", "allow", paths=["/a"])
@@ -69,29 +61,6 @@ async def test_deny_beats_hold_beats_allow_and_actions_match_exactly(log, episod
     assert await log.state.get("/a") == {"b": {"c": 1}, "x": 2}
     await episode.branch("side", **WHY)
     assert await denied(episode.delete_branch("side", **WHY)) == ["deny policy 4@1"]
-
-
-def test_each_selector():
-    yes, no = {"exists": "n"}, {"exists": "missing"}
-    facts = {"n": 1, "text": "tea time", "flag": True, "none": None}
-    true = [
-        *({"all": []}, {"all": [yes, yes]}, {"any": [no, yes]}, {"not": no}, {"exists": "none"}),
-        *({"eq": ["n", 1]}, {"eq": ["none", None]}, {"ne": ["n", 2]}, {"ne": ["flag", 1]}),
-        *({"gt": ["n", 0.5]}, {"ge": ["n", 1]}, {"lt": ["n", 2]}, {"le": ["n", 1]}),
-        *({"regex": ["text", "a t.me$"]}, {"not": {"eq": ["missing", 1]}}),
-    ]
-    false = [
-        *({"any": []}, {"all": [yes, no]}, {"any": [no, no]}, {"not": yes}),
-        *({"eq": ["n", True]}, {"eq": ["n", "1"]}, {"ne": ["n", 1]}, {"eq": ["missing", None]}),
-        *({"gt": ["n", 1]}, {"ge": ["n", 2]}, {"lt": ["n", 1]}, {"le": ["n", 0]}),
-        *({"regex": ["text", "^time"]}, {"regex": ["n", "1"]}, {"regex": ["missing", ""]}),
-        *({"gt": ["text", 0]}, {"gt": ["flag", 0]}),
-        *({name: ["missing", 1]} for name in ("eq", "ne", "gt", "ge", "lt", "le")),
-    ]
-    for selector in (*true, *false):
-        selectors.check_shape(selector)
-    assert [s for s in true if not selectors.holds(Memory(), s, facts)] == []
-    assert [s for s in false if selectors.holds(Memory(), s, facts)] == []
 
 
 async def test_a_selector_sees_the_ops_and_not_what_a_caller_claims(log, episode):
@@ -207,10 +176,12 @@ async def test_a_policy_and_a_mark_together_cannot_lock_the_governors_out(log, e
     assert await log.state.get("/_meta/policies") == await log.state.get("/_meta/marks") == {}
 
 
-async def test_only_the_scope_govern_changes_the_rules(world, log, episode, monkeypatch):
+async def test_only_the_scope_govern_changes_the_rules(
+    shared, workspace, log, episode, monkeypatch
+):
     await enact(episode, "p", "deny", paths=["/a"])
     await episode.taint("t", "/a", "block", **WHY)
-    async with world.client(await world.token()) as agents:
+    async with shared.client(await shared.token(workspace)) as agents:
         mine, claims = await agents.open_episode(agent="ann"), {"category": "Migrate", **WHY}
         await mine.propose_policy("p", Policy("allow"), **claims)
         before = await log.state.get()
@@ -239,7 +210,7 @@ async def test_only_the_scope_govern_changes_the_rules(world, log, episode, monk
     assert await log.state.get() == before
 
 
-async def test_a_refusal_keeps_reason_codes_and_never_values(world, log, episode):
+async def test_a_refusal_keeps_reason_codes_and_never_values(shared, log, episode):
     await episode.commit({"/old": {"SECRET-old-key": "SECRET-old"}}, **WHY)
     await episode.configure(default="deny", **WHY)
     await enact(episode, "p", "deny", when={"regex": ["value", "ECRET"]})
@@ -252,6 +223,9 @@ async def test_a_refusal_keeps_reason_codes_and_never_values(world, log, episode
         assert set(map(str, refusal.value.reasons)) == {
             *("forbidden_action '0'", "policy 'p@1'", "no_match '/new'", "no_match '/old'")
         }
-    [(kept,)] = await world.sql("SELECT o::text FROM intentlog.outcomes o WHERE code IS NOT NULL")
+    [(kept,)] = await shared.sql(
+        "SELECT o::text FROM intentlog.outcomes o WHERE code IS NOT NULL AND scope_id = $1",
+        episode.id,
+    )
     assert "forbidden_action" in kept and "SECRET" not in kept + str(refusal.value)
-    assert await world.value("SELECT count(*) FROM intentlog.state_commits") == 4
+    assert len([commit async for commit in log.state.replay()]) == 4

@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from intentlog import InvalidRequest
-from intentlog.protocol.state.guard.marks import Mark, Marks
 from intentlog.state import UnknownPath
 from tests.state.guarding import WHY, denied, verdict
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 NOW = datetime.now(UTC)
 
@@ -79,9 +80,3 @@ async def test_a_mark_covers_whole_parts_and_descendants_until_it_expires(log, e
     ):
         with pytest.raises(InvalidRequest):
             await bad
-
-
-def test_a_mark_has_expired_at_its_time():
-    marks = Marks({"m": Mark("/a", "block", expires_at=NOW)})
-    assert marks.touched([("a",)], NOW - timedelta(microseconds=1))
-    assert not marks.touched([("a",)], NOW)

@@ -8,6 +8,8 @@ from intentlog import InvalidRequest, RuleViolation
 from intentlog.state import Cited
 from tests.support.records import WHY as ERASURE
 
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
 IDENTITIES = {
     "idempotency_key": "k",
     "event_id": "e",
@@ -50,11 +52,11 @@ async def test_the_first_identity_that_matches_is_why_an_event_is_a_duplicate(lo
     assert set(map(match_of, racing)) == {None, ("event_id", first.id)}
 
 
-async def test_ids_are_a_sources_own_and_it_can_turn_matching_by_change_off(world, log, episode):
+async def test_ids_are_a_sources_own_and_it_can_turn_matching_by_change_off(shared, log, episode):
     own = {name: IDENTITIES[name] for name in ("event_id", "change")}
     first = await episode.ingest("crm", **own)
     assert match_of(await episode.ingest("mail", **own)) is None
-    async with world.client(await world.token("other")) as other:
+    async with shared.client(await shared.token("other")) as other:
         assert match_of(await (await other.open_episode(agent="a")).ingest("crm", **own)) is None
 
     for source, on, last in [("on", True, "change"), ("off", False, None)]:

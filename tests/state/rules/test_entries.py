@@ -2,7 +2,6 @@
 
 from uuid import uuid4
 
-import msgspec
 import pytest
 
 from intentlog import InvalidRequest
@@ -17,7 +16,8 @@ from intentlog.state import (
 )
 from tests.state.guarding import WHY
 from tests.support.records import listed
-from tests.support.world import intent
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
 async def statuses(log, where=None):
@@ -48,22 +48,6 @@ async def test_an_entry_is_checked_for_its_shape_then_its_intent_then_its_confid
     for write in (episode.write_entry, episode.draft_entry):
         with pytest.raises(IntentTooShort, match="3 characters"):
             await write({}, intent="eh")
-
-
-async def test_the_service_checks_an_entry_that_no_client_has(world):
-    def message(entry, **why):
-        said = {"why": why, "change": {"verb": "entry", "entry": entry}, "nonce": "0" * 32}
-        return intent(episode, "commit"), msgspec.json.encode(said)
-
-    episode = await world.new_episode()
-    answers = await world.write(
-        message([], intent="", confidence=2),
-        message({}, intent="", confidence=2),
-        message({}, intent="short", confidence=2),
-        message({}, confidence=2, **WHY),
-    )
-    codes = [InvalidEntry, IntentRequired, IntentTooShort, InvalidConfidence]
-    assert [answer.code for answer in answers] == [error.code for error in codes]
 
 
 async def test_read_matches_fields_by_equality_in_write_order_whatever_their_status(log, episode):
@@ -196,9 +180,9 @@ async def test_attune_since_can_skip_what_replay_never_does(log, episode):
             await log.state.attune("bob", since=bad)
 
 
-async def test_the_clock_gives_the_order_and_wall_time_does_not(world, log, episode):
+async def test_the_clock_gives_the_order_and_wall_time_does_not(shared, log, episode):
     ids = [(await episode.write_entry({}, agent=agent, **WHY)).id for agent in "cab"]
-    await world.tamper("UPDATE state_commits SET created_at = now() - clock * interval '1 day'")
+    await shared.tamper("UPDATE state_commits SET created_at = now() - clock * interval '1 day'")
     assert [entry.id async for entry in log.state.entries()] == ids
     assert [commit.id async for commit in log.state.replay()] == ids
     assert [entry.id for entry in (await log.state.attune("d")).entries] == ids[::-1]
