@@ -17,30 +17,19 @@ from intentlog.protocol.named import Named
 from intentlog.protocol.nodes import conclusion_of
 from intentlog.protocol.operations import Finish, Open, RaiseGate
 from intentlog.protocol.rows import NodeKey
-from intentlog.protocol.state.errors import (
-    BranchExists,
-    Denied,
-    MergeConflict,
-    StaleRead,
-    UnknownEntry,
-    UnknownPath,
-    UnknownRef,
-)
 from intentlog.protocol.state.limits import HOLD_SECONDS
 from intentlog.protocol.state.operations import Release
 from intentlog.protocol.state.rows import APPLIED, CommitRow, Notes
 from intentlog.protocol.state.why import Cited
 from intentlog.protocol.wire import Receipt
 from intentlog.recovery.report import Report
+from intentlog.recovery.state.refusals import FAILED, outcome_of
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import nodes
 from intentlog.stores.postgres.state import holds
 from intentlog.stores.postgres.state.holds import DueHold
 
 _HOLDS_AT_ONCE = 256
-# Its ops could be built when it was held. If they cannot be now, what they rest on has changed.
-_STALE = (StaleRead, MergeConflict, BranchExists, UnknownEntry, UnknownPath, UnknownRef)
-_BY_REFUSAL = {error.code: "stale" for error in _STALE} | {Denied.code: "denied"}
 
 
 async def see_to_holds(stores: Stores, report: Report) -> None:
@@ -62,7 +51,7 @@ async def _raise_gate(stores: Stores, hold: DueHold) -> None:
     if isinstance(gate, Receipt):
         await holds.mark_raised(stores.database, hold, gate.node_id)
     else:
-        await _end(stores, hold, "failed", None, gate.message)
+        await _end(stores, hold, FAILED, None, gate.message)
 
 
 async def _conclude(stores: Stores, hold: DueHold, gate_id: UUID) -> bool:
@@ -78,7 +67,7 @@ async def _conclude(stores: Stores, hold: DueHold, gate_id: UUID) -> bool:
         return await _end(stores, hold, APPLIED, result.node_id, None)
     if result.code == Resend.code:
         return False
-    outcome = "erased" if result.rule == "G-43" else _BY_REFUSAL.get(result.code, "failed")
+    outcome = outcome_of(result.code, result.rule)
     return await _end(stores, hold, outcome, None, result.message)
 
 
