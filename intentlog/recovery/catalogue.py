@@ -19,8 +19,13 @@ IsDue = Callable[[Database], Awaitable[bool]]
 URGENT: dict[Chore, IsDue] = {holds.see_to_holds: any_due}
 
 # These delete what was derived from erased nodes: in Postgres a page at a time, and then elsewhere.
-FORGETTERS: Sequence[Callable[[Stores, Work, Sequence[UUID]], Awaitable[None]]] = [erasure.forget]
+FORGETTERS: Sequence[Callable[[Stores, Work, Sequence[UUID]], Awaitable[None]]] = [
+    erasure.forget,
+    erasure.erase_held,
+]
 PURGERS: Sequence[Callable[[Stores, Work], Awaitable[None]]] = [erasure.purge_drafts]
+# Each of these says what else an erasure waits for, if anything.
+AWAITED: Sequence[Callable[[Stores, Work], Awaitable[str | None]]] = [erasure.held_remains]
 
 # `check` makes one of each for a run.
 CHECKERS: Sequence[Callable[[Database], Checker]] = [StateCheck]

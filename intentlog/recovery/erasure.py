@@ -12,7 +12,7 @@ from intentlog.protocol.decide import RECOVERY
 from intentlog.protocol.errors import IntentlogError, Problem, WriteFailed
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.rows import NodeKey
-from intentlog.recovery.catalogue import FORGETTERS, PURGERS
+from intentlog.recovery.catalogue import AWAITED, FORGETTERS, PURGERS
 from intentlog.recovery.report import Report
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import erasing, erasures, nodes, segments
@@ -112,4 +112,7 @@ async def _still_held(stores: Stores, work: Work, report: Report) -> str | None:
         return "a worker, to answer older entries in the queue, which may be copies of it"
     if not work.points_gone:
         return "the index. The indexer role deletes its points, and so does `intentlog sweep`"
+    for awaited in AWAITED:
+        if reason := await awaited(stores, work):
+            return reason
     return None

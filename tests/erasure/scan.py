@@ -59,14 +59,21 @@ def index_files(world):
     return b"".join(p.read_bytes().strip(b"\0") for p in folder.rglob("*") if p.is_file())
 
 
-async def holders(world, secrets, logs=b""):
-    """Return the names of the places that hold any of the secrets."""
-    places = {
+async def everything(world, logs=b""):
+    return {
         "s3": await every_object_version(world),
         "postgres": await pg_dump(world),
         "redis": await every_redis_key(world),
         "qdrant": index_files(world),
         "logs": logs,
     }
+
+
+async def holders(world, secrets, logs=b""):
+    return holding(await everything(world, logs), secrets)
+
+
+def holding(places, secrets):
+    """Return the names of the places that hold any of the secrets."""
     wanted = [spelling for secret in secrets for spelling in spellings(secret)]
     return {name for name, data in places.items() if any(s in data for s in wanted)}

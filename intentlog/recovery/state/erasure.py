@@ -3,15 +3,46 @@
 from collections.abc import Sequence
 from uuid import UUID
 
+from intentlog.coordinator import direct
 from intentlog.coordinator.state import drafts
 from intentlog.coordinator.state.workspace import Workspace
+from intentlog.protocol.decide import RECOVERY
+from intentlog.protocol.errors import IntentlogError, Problem
+from intentlog.protocol.named import Named
+from intentlog.protocol.nodes import Erasure, payload_of
+from intentlog.protocol.operations import Erase
+from intentlog.protocol.rows import NodeKey
 from intentlog.stores.bundle import Stores
+from intentlog.stores.postgres import erasures, nodes
 from intentlog.stores.postgres.erasures import Work
-from intentlog.stores.postgres.state import saving
+from intentlog.stores.postgres.state import releases, saving
 
 
 async def forget(stores: Stores, work: Work, node_ids: Sequence[UUID]) -> None:
     await saving.forget(stores.database, work.workspace_id, work.episode_id, node_ids)
+
+
+async def erase_held(stores: Stores, work: Work, node_ids: Sequence[UUID]) -> None:
+    """A release shows the why and values of its held commit, so erasing it must erase that."""
+    made = await releases.made_in(stores.database, work.workspace_id, work.episode_id)
+    for release_id in made.keys() & set(node_ids):
+        key, held = NodeKey(work.episode_id, release_id), made[release_id]
+        if erasure := Named(await nodes.all_about(stores.database, [key])).erasure(key):
+            why = payload_of(erasure, Erasure)
+            erase = Erase(why.authority, why.request_id, held.node_id, erasure.agent)
+            write = direct.own(RECOVERY, work.workspace_id, held.episode_id, erase)
+            [result] = await direct.submit_in_time(stores, [write])
+            if isinstance(result, Problem):
+                raise IntentlogError.from_problem(result)
+
+
+async def held_remains(stores: Stores, work: Work) -> str | None:
+    made = await releases.made_in(stores.database, work.workspace_id, work.episode_id)
+    for release_id, held in made.items():
+        covered = work.whole or release_id in work.subject_ids
+        if covered and await erasures.is_open(stores.database, *held):
+            return f"the erasure of held commit {held.node_id}, which it released"
+    return None
 
 
 async def purge_drafts(stores: Stores, work: Work) -> None:
