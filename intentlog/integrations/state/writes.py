@@ -13,10 +13,10 @@ from intentlog.integrations.state import results
 from intentlog.integrations.state.reads import Path, Ref
 from intentlog.integrations.state.reasons import meaning
 from intentlog.protocol.state import paths
-from intentlog.protocol.state.errors import Denied, Held, MergeConflict
+from intentlog.protocol.state.errors import Denied, Held, InvalidValue, MergeConflict
 from intentlog.protocol.state.receipts import CommitReceipt
 from intentlog.protocol.state.rows import MAIN
-from intentlog.protocol.state.values import DELETE, Value, from_json
+from intentlog.protocol.state.values import DELETE, Json, Value, from_json
 from intentlog.protocol.state.why import Cited
 
 OpenEpisode = Annotated[UUID, Field(description="From open_episode. Its agent is the author.")]
@@ -31,6 +31,15 @@ _HELD = (
     "nor work round it. Tell the user, go on with other work, and call state_show with this id "
     "later to see the decision."
 )
+
+
+def _value_of(given: Json) -> Value:
+    if isinstance(given, dict) and given.keys() == {"$cut"}:
+        raise InvalidValue(
+            "That is only the start of a value, from a list. Nothing was written. Read all of it "
+            "with state_get."
+        )
+    return from_json(given)
 
 
 class _Argument(BaseModel):
@@ -74,7 +83,7 @@ class _Op(_Argument):
 
     def pair(self) -> tuple[str, Value]:
         if self.op == "set":
-            return self.path, from_json(self.value)
+            return self.path, _value_of(self.value)
         return self.path, DELETE if self.op == "delete" else Side(self.op)
 
 
@@ -148,14 +157,14 @@ class _Writes:
         self, episode_id: OpenEpisode, entry: Entry, why: Why, key: Key = None
     ) -> results.Committed:
         """Tell the other agents something, such as a finding. They see it with state_attune."""
-        return await self._commit(episode_id, why, key, Episode.write_entry, from_json(entry))
+        return await self._commit(episode_id, why, key, Episode.write_entry, _value_of(entry))
 
     async def state_supersede(
         self, episode_id: OpenEpisode, entry_id: EntryId, entry: Entry, why: Why, key: Key = None
     ) -> results.Committed:
         """Correct anyone's entry, by replacing it whole. The old one stays in state_replay."""
         return await self._commit(
-            episode_id, why, key, Episode.supersede, entry_id, from_json(entry)
+            episode_id, why, key, Episode.supersede, entry_id, _value_of(entry)
         )
 
     async def state_retract(
