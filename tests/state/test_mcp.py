@@ -114,7 +114,8 @@ async def test_large_results_come_in_bounded_pages(log, episode):
         assert len(await pages(call, "state_children", "children")) == 31
         differences = await pages(call, "state_diff", "differences", before="x")
         assert len({one["path"] for one in differences}) == len(differences) == 31
-        assert (cut := {"$cut": '"' + "x" * 999}) in [one["new"] for one in differences]
+        cut = {"$cut": '"' + "x" * 999}
+        assert cut in [one["new"] for one in differences]
         written_back = {"episode_id": str(episode.id), **WHY, **sets({"/k1": cut})}
         assert "state_get" in await call.error("state_commit", **written_back)
         for field, count in (("conflicts", 20), ("differences", 10)):
