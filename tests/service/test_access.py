@@ -20,7 +20,7 @@ from tests.support.api import bearer, furnish, http_to, operations, path_to, pro
 from tests.support.world import intent
 
 # The same for everybody, and of no workspace. Any other route that takes no token fails below.
-OPEN = {"/openapi.json", "/", "/console", "/console/", "/console/{name}"}
+OPEN = {"/openapi.json", "/", "/console", "/console/", "/console/{name:path}"}
 
 
 def scopes_for(method, route):
