@@ -30,9 +30,12 @@ async def test_a_delegated_actor_writes_only_within_its_scope_however_it_writes(
         ({"/plans": await log.state.get("/plans")}, "/plans"),
         ({"/plans": DELETE}, "/plans"),
         ({"/atom/below": 1}, "/atom"),
-        ({"/list/0": DELETE}, "/list/2"),
+        ({"/list/0": DELETE}, "/list"),
     ):
         assert ("out_of_scope", outside) in await denial(episode.commit(changes, **kid))
+    # A refusal is kept for ever, so it names no key from inside a value.
+    secret = episode.commit({"/other": {"secret": [1]}}, **kid)
+    assert await denial(secret) == {("out_of_scope", "/other")}
     draft = await episode.draft({"/other": 1}, **kid)
     assert await denial(episode.promote(draft)) == {("out_of_scope", "/other")}
     await episode.branch("x", **kid)

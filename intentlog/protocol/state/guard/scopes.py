@@ -55,8 +55,8 @@ def reserved(job: Job) -> Iterator[Reason]:
 
 def delegated(job: Job, links: Sequence[Delegation], touches: Sequence[Touch]) -> Iterator[Reason]:
     """An actor has no more than any of those above it has now, and ends when one of them does."""
-    outside_actors = [touch.path for touch in touches if not paths.within(touch.path, ACTORS)]
-    on_branch = job.action or any(path[0] not in RESERVED for path in outside_actors)
+    outside_actors = [touch for touch in touches if not paths.within(touch.path, ACTORS)]
+    on_branch = job.action or any(touch.path[0] not in RESERVED for touch in outside_actors)
     below = links[0].clock if links else 0
     for link in links:
         # A delegation newer than the one below it is not the one which that was made under.
@@ -68,6 +68,6 @@ def delegated(job: Job, links: Sequence[Delegation], touches: Sequence[Touch]) -
             yield Reason("deny", "wrong_branch", job.branch)
         scope = set(map(paths.parse, link.scope))
         job.memory.spend(len(scope) + len(outside_actors))
-        for path in outside_actors:
-            if not any(path[:depth] in scope for depth in range(len(path) + 1)):
-                yield Reason("deny", "out_of_scope", paths.shown(path))
+        for touch in outside_actors:
+            if not any(touch.path[:depth] in scope for depth in range(len(touch.path) + 1)):
+                yield Reason("deny", "out_of_scope", paths.shown(touch.named))
