@@ -244,6 +244,7 @@ async def test_an_erased_episode_takes_its_drafts_refusals_and_every_verb(
     for error, changes, options in [
         (Denied, {"/closed": value}, {}),
         (Denied, {"/p": value}, {}),
+        (Denied, {"/outside": value}, {"agent": "kid"}),
         (Denied, {"/objects/new": value}, {}),
         (UnknownPath, {"/list/7": value}, {}),
         (StaleRead, {"/moved": value}, {"base": first}),
