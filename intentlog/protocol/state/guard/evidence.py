@@ -51,12 +51,13 @@ def objects(job: Job, touches: Sequence[Touch]) -> Asking[list[Reason]]:
         if (path := touch.path)[0] != OBJECTS:
             continue
         if not job.why.evidence:
-            reasons.append(Reason("deny", "evidence_required", paths.shown(path[:2])))
+            reasons.append(Reason("deny", "evidence_required", paths.shown(touch.named[:2])))
         protected = len(path) > 2 and path[2] in PROTECTED and not job.author.governs
         # A new object may say what it is.
         chosen = protected and not is_stamp(touch)
         if chosen and (yield from tree.lookup(job.memory, job.before(), path[:2])):
-            reasons.append(Reason("deny", "protected_field", paths.shown(path[:3])))
+            named = path[:3] if len(touch.named) > 1 else touch.named  # The field's name is ours.
+            reasons.append(Reason("deny", "protected_field", paths.shown(named)))
     return reasons
 
 
