@@ -224,6 +224,7 @@ class SyncState(_Twin):
     reckon = _blocking(State.reckon)
     drafts = _blocking(State.drafts)
     draft = _blocking(State.draft)
+    preview_held = _blocking(State.preview_held)
     wait_held = _blocking(State.wait_held)
 
 

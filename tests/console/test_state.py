@@ -200,9 +200,9 @@ async def test_only_its_own_gate_shows_a_held_commit_and_its_page_tells_what_bec
     cards, dialog = page.get_by_role("article"), page.get_by_role("dialog")
     status = page.get_by_role("status")
 
-    async def held(changes, **why):
+    async def held(what, write=None, **why):
         with pytest.raises(Held) as raised:
-            await episode.commit(changes, **why)
+            await (write or episode.commit)(what, **why)
         return raised.value.receipt
 
     await page.clock.install()
@@ -220,12 +220,15 @@ async def test_only_its_own_gate_shows_a_held_commit_and_its_page_tells_what_bec
         await follow_link(page, await world.token(scopes=["approve"]))
         await expect(cards.first).to_contain_text("has no gate yet")
 
-        other = await held({"/x": 1}, intent="Another", needs_approval=True)
+        await episode.branch("side", intent="Try")
+        await episode.commit({"/x": "brought in"}, intent="Try", branch="side")
+        other = await held("side", episode.merge, intent="Another", needs_approval=True)
         await see_to_holds(world.stores, Report())
         await page.clock.run_for(5000)
         await expect(cards).to_have_count(5)
         await expect(cards.filter(has_text="This is not a held commit's gate")).to_have_count(3)
         await expect(page.get_by_label("Held commit")).to_have_count(2)
+        await expect(cards.filter(has_text="Another")).to_contain_text(re.compile("/x.*brought in"))
         own = cards.filter(has_text=f"Pay {MARKUP}")
         await expect(own).to_contain_text(
             re.compile("delete/old.*It is due.*Wire it.*risky action")

@@ -57,13 +57,14 @@ async def furnish(service):
         attachment = await episode.attach(b"private file")
         entry = await episode.add_context("private context", type="external")
         gate = await episode.raise_gate("private question", blocking=False)
-        commit = await episode.commit({"/private": "private value"}, intent="private", index=False)
-        await episode.branch(f"private/{commit.id}", intent="private", index=False)
+        why = {"intent": "private", "index": False}
+        commit = await episode.commit({f"/private{episode.id}": "private value"}, **why)
+        branch = f"private/{commit.id}"
+        await episode.branch(branch, **why)
+        await episode.commit({f"/private{episode.id}": "private change"}, branch=branch, **why)
         draft = await episode.draft({"/private": "private draft"}, intent="private")
         with pytest.raises(Held) as held:
-            await episode.commit(
-                {"/private": 1}, intent="private", needs_approval=True, index=False
-            )
+            await episode.merge(branch, needs_approval=True, **why)
 
         async def raised():
             return (await log.state.show(held.value.receipt)).hold.gate_id

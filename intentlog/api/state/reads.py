@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from intentlog.api.openapi import describe
-from intentlog.api.requests import GateWatcher, Limit, Reader
+from intentlog.api.requests import Caller, GateWatcher, Limit, Reader
 from intentlog.api.state.calls import answer, asked, workspace_of
 from intentlog.coordinator.state import entries, history, trees
+from intentlog.protocol.errors import NotFound
 from intentlog.protocol.state import queries as q
 from intentlog.protocol.state import views as v
 from intentlog.protocol.state.ancestry import unknown_ref
@@ -20,10 +21,12 @@ from intentlog.protocol.state.errors import (
     UnknownRef,
 )
 from intentlog.protocol.state.limits import WORD_CHARS_MAX
-from intentlog.protocol.state.rows import HELD
+from intentlog.protocol.state.rows import HELD, CommitRow
 from intentlog.protocol.views import Page
 
 router = APIRouter()
+
+CommitId = Annotated[str, Path(max_length=36)]
 
 _AT_A_PATH = [InvalidPath, UnknownRef, UnknownPath, TooCostly]
 _COMPARING = [InvalidPath, UnknownRef, UnknownDraft, TooCostly]
@@ -71,16 +74,23 @@ async def list_branches(
 
 @router.get("/commits/{commit_id}")
 @describe("Get a commit, by its id or the start of it", v.Commit, errors=[UnknownRef])
-async def get_commit(
-    caller: GateWatcher, commit_id: Annotated[str, Path(max_length=36)]
-) -> Response:
+async def get_commit(caller: GateWatcher, commit_id: CommitId) -> Response:
     """With the scope `approve` alone, only a held one."""
-    workspace = workspace_of(caller)
-    row = await history.row_with(workspace, commit_id)
+    [commit] = await history.views(workspace_of(caller), [await _visible(caller, commit_id)])
+    return answer(commit)
+
+
+@router.get("/commits/{commit_id}/preview")
+@describe("See what a held merge would do", v.Preview, errors=[UnknownRef, NotFound, TooCostly])
+async def preview_held_merge(caller: GateWatcher, commit_id: CommitId) -> Response:
+    return answer(await trees.preview_held(workspace_of(caller), await _visible(caller, commit_id)))
+
+
+async def _visible(caller: Caller, commit_id: str) -> CommitRow:
+    row = await history.row_with(workspace_of(caller), commit_id)
     if row.outcome != HELD and "read" not in caller.scopes:
         raise unknown_ref(commit_id)
-    [commit] = await history.views(workspace, [row])
-    return answer(commit)
+    return row
 
 
 @router.post("/log")
@@ -97,7 +107,10 @@ async def list_log(caller: Reader, request: Request) -> Response:
     "List the commits that changed a path", Page[v.Commit], body=q.PathQuery, errors=_AT_A_PATH
 )
 async def list_history(caller: Reader, request: Request) -> Response:
-    """Newest first, following first parents. The first is the path's blame."""
+    """Newest first, following first parents. The first is the path's blame.
+
+    A page can be empty and still have a `next`.
+    """
     return answer(await history.changes(*await asked(caller, request, q.PathQuery)))
 
 

@@ -10,13 +10,11 @@ from intentlog.cli.output import in_line
 from intentlog.cli.state import lines
 from intentlog.client import Client
 from intentlog.protocol.errors import NotFound, TooLarge
-from intentlog.protocol.state.ancestry import EMPTY
 from intentlog.protocol.state.views import spelt
 from intentlog.protocol.views import GateInfo
 from intentlog.state import Commit, State, TooCostly
 
 _REPLACED_SHOWN = 20
-_LATER_COMMITS_MAX = 2000
 _UNREADABLE = (NotFound, TooLarge, TooCostly)
 
 
@@ -64,25 +62,8 @@ async def asked_lines(state: State, commit: Commit) -> list[str]:
 
 
 async def _merge_lines(state: State, commit: Commit) -> list[str]:
-    source, workspace = commit.change["source"], commit.change.get("workspace")
     try:
-        then = None if workspace else await _source_then(state, source, commit.clock)
-        found = await state.preview(then or source, commit.head, workspace=workspace)
+        found = await state.preview_held(commit)
     except _UNREADABLE as error:
         return [f"What it would merge cannot be shown. {in_line(error.message)}"]
-    caveat = [] if then else ["This is the source as it is now. It merges the source as it was:"]
-    differences = map(lines.difference_line, found.differences)
-    return [*caveat, *differences, *lines.conflict_lines(found.conflicts)]
-
-
-async def _source_then(state: State, source: str, clock: int) -> UUID | None:
-    """Return where a ref stood at a clock, unless too much has happened since to tell."""
-    now = None
-    with suppress(NotFound):
-        now = await state.head(source)
-    async for later in state.replay(clock):
-        if later.branch == source and later.verb != "branch":
-            return next(iter(later.parents), EMPTY.id)
-        if later.branch == source or later.clock - clock > _LATER_COMMITS_MAX:
-            return None
-    return now
+    return [*map(lines.difference_line, found.differences), *lines.conflict_lines(found.conflicts)]

@@ -136,9 +136,7 @@ class StateReader:
 
     async def show(self, commit: Ref) -> v.Commit:
         """Return any commit by its id, whether or not it is on a branch."""
-        if not id_range(prefix := ref_of(commit)):
-            raise unknown_ref(prefix)
-        return v.parsed(await self._session.api.read(f"{ROUTE}/commits/{prefix}", v.Commit))
+        return await self._of_commit(commit, "", v.Commit)
 
     def log(self, ref: Ref = MAIN, **only: Unpack[LogFilter]) -> AsyncIterator[v.Commit]:
         """Yield the commits that made a ref's tree, newest first."""
@@ -183,6 +181,10 @@ class StateReader:
     async def draft(self, draft: DraftRef) -> v.Draft:
         return await self._session.api.read(f"{ROUTE}/drafts/{draft_id_of(draft)}", v.Draft)
 
+    async def preview_held(self, merge: Ref) -> v.Preview:
+        """Return what a held merge would do, before its resolutions. `approve` is scope enough."""
+        return await self._of_commit(merge, "/preview", v.Preview)
+
     async def wait_held(self, held: Ref, timeout: float | None = None) -> v.Commit:
         """Wait for a person to decide a held commit, and return the commit that made its change."""
         commit = await self.show(held)
@@ -200,6 +202,11 @@ class StateReader:
                     details={"outcome": hold.outcome},
                 )
         raise NotDecided(f"Commit {commit.id} is still held. `intentlog gates` lists what waits.")
+
+    async def _of_commit(self, commit: Ref, route: str, into: type[T]) -> T:
+        if not id_range(prefix := ref_of(commit)):
+            raise unknown_ref(prefix)
+        return v.parsed(await self._session.api.read(f"{ROUTE}/commits/{prefix}{route}", into))
 
     async def _post(self, route: str, into: type[T], asked: object) -> T:
         return v.parsed(await self._session.api.read(f"{ROUTE}/{route}", into, body=asked))

@@ -2,16 +2,18 @@
 
 from datetime import UTC, datetime
 
+import msgspec
 from blake3 import blake3
 
 from intentlog.coordinator.state import drafts, history
 from intentlog.coordinator.state.workspace import Workspace
 from intentlog.protocol.asking import Asking
+from intentlog.protocol.errors import NotFound
 from intentlog.protocol.state import paths, reading
 from intentlog.protocol.state.ancestry import resolve, revision_at
 from intentlog.protocol.state.memory import Memory
 from intentlog.protocol.state.queries import DiffQuery, PathQuery, PreviewQuery, ValueQuery
-from intentlog.protocol.state.rows import MAIN
+from intentlog.protocol.state.rows import HELD, MAIN, CommitRow, Notes
 from intentlog.protocol.state.values import canonical, is_whole, type_of
 from intentlog.protocol.state.verbs import Merge
 from intentlog.protocol.state.views import Child, Difference, Preview, Reading
@@ -54,3 +56,13 @@ async def preview(workspace: Workspace, asked: PreviewQuery) -> Preview:
         return await workspace.ask(reading.preview_draft, draft, asked.into or draft.branch)
     merge = Merge(asked.source or MAIN, workspace=asked.workspace)
     return await workspace.ask(reading.preview_merge, merge, asked.into or MAIN, datetime.now(UTC))
+
+
+async def preview_held(workspace: Workspace, row: CommitRow) -> Preview:
+    """Both sides are as they were when the merge was held."""
+    [commit] = await history.views(workspace, [row])
+    if (row.verb, row.outcome) != ("merge", HELD) or commit.change is None:
+        raise NotFound(f"Commit {row.id} is not a held merge, or is erased.")
+    merge, notes = msgspec.convert(commit.change, Merge), msgspec.json.decode(row.notes, type=Notes)
+    now = datetime.now(UTC)
+    return await workspace.ask(reading.preview_merge, merge, str(commit.head), now, notes.source)

@@ -91,10 +91,15 @@ def differences(memory: Memory, old: Folder, new: Folder, path: Path) -> Asking[
 
 
 def preview_merge(
-    memory: Memory, workspace_id: int, asked: Merge, into: str, now: datetime
+    memory: Memory,
+    workspace_id: int,
+    asked: Merge,
+    into: str,
+    now: datetime,
+    source: int | None = None,
 ) -> Asking[Preview]:
     ours = yield from version_at(memory, workspace_id, into)
-    home, base, theirs = yield from asked.sides(memory, workspace_id, ours.revision, now)
+    home, base, theirs = yield from asked.sides(memory, workspace_id, ours.revision, now, source)
     forward = asked.fast_forwards(base, ours.revision, theirs)
     start, other = (Version(revision, revision.root(home)) for revision in (base, theirs))
     return (yield from _preview(memory, ours, start, other, forward))

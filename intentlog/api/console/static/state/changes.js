@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { counted, number, title, words } from "../format.js";
-import { facts, pill } from "../parts.js";
+import { facts, pill, problem } from "../parts.js";
 import { address, link, named } from "./links.js";
 import { isAbsent, valueBox } from "./value.js";
 
@@ -13,7 +13,7 @@ const change = (what, tone, path, ...body) =>
   h("li", h("div.node-head", pill(what, TONES[tone] ?? "live"), path), body);
 
 /** A diff comes whole, and may be far too long to draw so. */
-export function differences(items, { id, parents }) {
+export function differences(items, { id, parents = [] }) {
   function row({ kind, path, old, new: now }) {
     const both = !isAbsent(old) && !isAbsent(now);
     const side = (label, tone, value) =>
@@ -21,7 +21,7 @@ export function differences(items, { id, parents }) {
       h(`div.side.${tone}`, both && h("span", label), valueBox(value, { label }));
     const ref = ["key_removed", "item_removed"].includes(kind) ? parents[0] : id;
     const sides = h("div.sides", side("Before", "bad", old), side("After", "good", now));
-    const where = link(address({ ref, path }), named(path));
+    const where = ref ? link(address({ ref, path }), named(path)) : named(path);
     return change(words(kind), kind.split("_")[1], where, sides);
   }
   const list = h("ul.rows", { "aria-label": "Changes" });
@@ -40,7 +40,7 @@ export function differences(items, { id, parents }) {
 }
 
 /** Every field of the verb is shown, known or not, since a person decides on this. */
-export function request({ change: asked, branch }) {
+export function request({ change: asked, branch, preview }) {
   if (!asked) return h("p.erased", "What it asks for has been erased.");
   const { verb, ops = [], resolutions = [], branch: _, ...rest } = asked;
   const row = ({ op, path, value, side }) =>
@@ -66,7 +66,14 @@ export function request({ change: asked, branch }) {
     ),
     Object.keys(rest).length > 0 && facts(Object.entries(rest).map(field)),
     rows.length > 0 && h("ul.rows", { "aria-label": "Changes asked for" }, rows),
+    preview && brings(preview),
   ];
+}
+
+function brings({ differences: items, failure }) {
+  if (failure) return problem({ message: `What it would merge cannot be shown. ${failure}` });
+  const lead = h("p", `Besides any resolutions, it makes ${counted(items.length, "change")}.`);
+  return [lead, items.length > 0 && differences(items, {})];
 }
 
 /** The names of objects and of their fields are only keys, even if one is `$set`. */

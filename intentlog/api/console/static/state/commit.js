@@ -6,7 +6,7 @@ import { counted, instant, number, title } from "../format.js";
 import { card, episodeLink, facts, heading, problem } from "../parts.js";
 import { differences, request } from "./changes.js";
 import { address, branchLink, commitLink, link, named, NIL } from "./links.js";
-import { read } from "./read.js";
+import { read, readCommit } from "./read.js";
 import { intentOf, pillsOf, reasonsOf, whyOf } from "./why.js";
 
 const UNAPPLIED = {
@@ -16,11 +16,12 @@ const UNAPPLIED = {
   timed_out: "Nobody decided it in time.",
   stale: "It was approved, but what it wrote or read had changed meanwhile.",
   denied: "It was approved, but the guard then denied it.",
+  erased: "It was approved, but had been erased.",
   failed: "It could not be applied.",
 };
 
 export async function commitPage({ id, signal }) {
-  const commit = await read(`commits/${id}`, { signal });
+  const commit = await readCommit(id, signal);
   const view = (name, label) => h("a.button", { href: address({ view: name, ref: id }) }, label);
   const reasons = reasonsOf(commit);
   return [

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { problem } from "../parts.js";
 import { request } from "./changes.js";
 import { commitLink } from "./links.js";
-import { read } from "./read.js";
+import { readCommit } from "./read.js";
 import { reasonsOf, whyOf } from "./why.js";
 
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
@@ -27,7 +27,7 @@ export async function heldBy({ node_id, context_json }, last, signal) {
   if (Date.now() < last?.until) return last;
   const settled = (found) => ({ found, until: Date.now() + RECHECK_SECONDS * 1000 });
   try {
-    const commit = await read(`commits/${id}`, { signal });
+    const commit = await readCommit(id, signal);
     const { hold } = commit;
     if (hold?.gate_id === node_id) return settled({ commit });
     // A gate is raised a moment before its hold knows of it.

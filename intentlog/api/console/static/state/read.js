@@ -25,3 +25,13 @@ export async function read(route, options) {
   if (!JSON.rawJSON) throw new Failure(0, "This browser would round numbers. Use a newer one.");
   return call(`state/${route}`, { ...options, reviver });
 }
+
+/** A held merge names only its source, so it comes with a `preview` of what that brings. */
+export async function readCommit(id, signal) {
+  const commit = await read(`commits/${id}`, { signal });
+  if (commit.hold && commit.change?.verb === "merge") {
+    const failed = (error) => ({ failure: error.message });
+    commit.preview = await read(`commits/${id}/preview`, { signal }).catch(failed);
+  }
+  return commit;
+}
