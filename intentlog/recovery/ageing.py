@@ -10,6 +10,7 @@ from intentlog.protocol.operations import Erase, FinishIdle
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.rows import EpisodeRow
 from intentlog.protocol.wire import Receipt
+from intentlog.recovery.catalogue import IN_USE
 from intentlog.recovery.report import Report
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres import ageing, gates
@@ -25,6 +26,9 @@ async def expire_gates(stores: Stores, report: Report) -> None:
 
 async def finish_idle(stores: Stores, report: Report, *, seconds: float) -> None:
     idle = await ageing.idle(stores.database, seconds, BATCH_INTENTS_MAX)
+    for in_use in IN_USE if idle else ():
+        spared = await in_use(stores.database, [episode.id for episode in idle])
+        idle = [episode for episode in idle if episode.id not in spared]
     # A write may be waiting in the queue, if the workers are down or behind.
     behind = {
         partition

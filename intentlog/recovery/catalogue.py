@@ -10,13 +10,16 @@ from intentlog.recovery.state.check import StateCheck
 from intentlog.stores.bundle import Stores
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.erasures import Work
-from intentlog.stores.postgres.state.holds import any_due
+from intentlog.stores.postgres.state.holds import any_due, unended_in
 
 Chore = Callable[[Stores, Report], Awaitable[None]]
 IsDue = Callable[[Database], Awaitable[bool]]
 
 # Chores that somebody waits for, each with a cheap way to tell that it has work.
 URGENT: dict[Chore, IsDue] = {holds.see_to_holds: any_due}
+
+# Each of these says which of some idle episodes it has yet to write to, so that they stay open.
+IN_USE: Sequence[Callable[[Database, Sequence[UUID]], Awaitable[set[UUID]]]] = [unended_in]
 
 # These delete what was derived from erased nodes: in Postgres a page at a time, and then elsewhere.
 FORGETTERS: Sequence[Callable[[Stores, Work, Sequence[UUID]], Awaitable[None]]] = [

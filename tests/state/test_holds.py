@@ -6,9 +6,11 @@ import json
 import pytest
 
 from intentlog import Client, Forbidden, InvalidRequest, NotDecided
+from intentlog.protocol.state.limits import STEPS_MAX
 from intentlog.recovery.state import holds
 from intentlog.recovery.sweep import sweep
-from intentlog.state import DELETE, NotApplied, UnknownDraft, UnknownRef
+from intentlog.settings import Ages
+from intentlog.state import DELETE, NotApplied, TooCostly, UnknownDraft, UnknownRef
 from tests.state.guarding import WHY, enact, held
 from tests.support.records import WHY as ERASURE
 from tests.support.records import assert_provable, listed
@@ -255,3 +257,31 @@ async def test_racing_sweeps_raise_one_gate_and_make_one_commit(world, log, epis
         await swept(world)
     assert await log.state.wait_held(receipt, timeout=1) == made
     assert [commit.outcome async for commit in log.state.replay()] == ["held", "applied"]
+
+
+async def test_an_approval_stands_however_long_recovery_takes_to_act_on_it(world, log, episode):
+    receipt = await held(episode.commit({"/a": 1}, **ASK))
+    await swept(world)
+    [gate] = await listed(log.gates())
+    await log.episode(gate.episode_id).decide_gate(gate, "approved")
+    report = await sweep(world.stores, ages=Ages(idle_seconds=1e-6))
+    assert (await log.state.wait_held(receipt, timeout=1)).releases == receipt.id
+    assert report.counts["finished"] == 1  # The agent's own episode.
+
+
+async def test_nobody_is_asked_to_approve_what_is_too_costly_to_release(log, episode):
+    await episode.commit({"/a": [0] * STEPS_MAX}, index=False, **WHY)
+    with pytest.raises(TooCostly):
+        await episode.commit({"/a": DELETE}, **ASK)
+
+
+async def test_a_backlog_of_holds_keeps_no_other_workspace_waiting(
+    world, log, episode, monkeypatch
+):
+    monkeypatch.setattr(holds, "_HOLDS_AT_ONCE", 2)
+    for _ in range(3):
+        await held(episode.commit({"/a": 1}, **ASK))
+    async with world.client(await world.token("other")) as other:
+        await held((await other.open_episode(agent="bob")).commit({"/a": 1}, **ASK))
+        await swept(world)
+        assert [len(await listed(client.gates())) for client in (log, other)] == [1, 1]

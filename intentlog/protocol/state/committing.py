@@ -63,12 +63,13 @@ def commit(at: Situation, proposal: Proposal, columns: dict[str, object]) -> Ask
     yield from _check(job, rules, proposal)
     yield from proposal.change.build(job)
     reasons = yield from judge(job, rules, thorough=held is not None)
-    if held and not proposal.change.creates_branch:
-        yield from _check_fresh(job, held)
+    holds = held is None and bool(reasons) and reasons[0].effect == "hold"
+    # When it is held too, so that nobody is asked to approve what is too costly to release.
+    if (held or holds) and not proposal.change.creates_branch:
+        yield from _check_fresh(job, held.head if held else job.head.clock)
     if reasons and reasons[0].effect == "deny":
         raise _denied(reasons)
 
-    holds = held is None and bool(reasons) and reasons[0].effect == "hold"
     row = _row(at, job, branch, proposal, reasons, holds)
     rows: list[tuple[object, ...]] = []
     if not held:
@@ -150,8 +151,8 @@ def _check(job: Job, rules: Rules, proposal: Proposal) -> Asking[None]:
         raise spent(draft_id, spender)
 
 
-def _check_fresh(job: Job, held: CommitRow) -> Asking[None]:
-    then = yield from revision_at(job.memory, job.workspace_id, held.head)
+def _check_fresh(job: Job, since: int) -> Asking[None]:
+    then = yield from revision_at(job.memory, job.workspace_id, since)
     try:
         yield from check_unchanged(job, then.root(job.workspace_id), job.read)
     except StaleRead as stale:

@@ -45,24 +45,23 @@ def rules_of(memory: Memory, main: Folder) -> Asking[Rules]:
 
 
 def judge(job: Job, rules: Rules, *, thorough: bool = False) -> Asking[list[Reason]]:
-    """Return the reasons, gravest first. If `thorough`, `job.read` gains every path touched."""
+    """Return the reasons, gravest first. If `thorough` or held, `job.read` gains all touched."""
     links = yield from scopes.delegations(job.memory, job.main, job.author.agent)
     live = [policy for policy in rules.policies if policy.counts(job.now)]
     policed = bool(live) or rules.default == "deny"
     on_objects = any(op.path[0] == OBJECTS for op in job.ops)
-    deltas, touches = [], []
-    if links or rules.marks or policed or on_objects or job.merges or thorough:
+    risks, deltas, touches = list(evidence.risks(job.why)), [], []
+    if links or rules.marks or policed or on_objects or job.merges or risks or thorough:
         deltas = yield from deltas_of(job)
         touches = yield from touches_of(job, deltas)
     job.touched = {touch.path: touch.named for touch in touches}
-    if thorough:
-        job.read += (touch.path for touch in touches if not evidence.is_stamp(touch))
+    job.read += (touch.path for touch in touches if not evidence.is_stamp(touch))
 
     reasons = [*scopes.reserved(job), *scopes.delegated(job, links, touches)]
     if job.why.evidence or job.why.packet:
         reasons += yield from evidence.cited_evidence(job)
     reasons += yield from evidence.objects(job, touches)
-    reasons += evidence.risks(job.why)
+    reasons += risks
     if rules.marks:
         reasons += rules.marks.judge(job.touched, job.now, job.author.agent, job.why.confidence)
     if policed:

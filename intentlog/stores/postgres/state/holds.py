@@ -1,5 +1,6 @@
 """The held commits that recovery has something to do for, and how each has ended."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
@@ -29,15 +30,31 @@ async def any_due(database: Database) -> bool:
 
 
 async def due(database: Database, limit: int) -> list[DueHold]:
+    """The workspaces take turns, so that one's backlog keeps no other waiting."""
     found = await database.fetch(
         f"""
         SELECT h.gate_episode_id, h.gate_id, h.seed, {ROW}
         FROM intentlog.state_holds h JOIN intentlog.state_commits c USING (workspace_id, clock)
-        WHERE {_DUE} ORDER BY h.gate_id IS NULL, c.created_at, clock LIMIT $1
+        WHERE {_DUE} ORDER BY
+            row_number() OVER (PARTITION BY workspace_id ORDER BY h.gate_id IS NULL, clock),
+            c.created_at
+        LIMIT $1
         """,
         limit,
     )
     return [DueHold(row[0], row[1], row[2], CommitRow(*row[3:])) for row in found]
+
+
+async def unended_in(database: Database, episode_ids: Sequence[UUID]) -> set[UUID]:
+    """Return those of the episodes in which a held commit may still be released."""
+    found = await database.fetch(
+        """
+        SELECT gate_episode_id FROM intentlog.state_holds
+        WHERE outcome IS NULL AND gate_episode_id = ANY($1)
+        """,
+        episode_ids,
+    )
+    return {row[0] for row in found}
 
 
 async def mark_raised(database: Database, hold: DueHold, gate_id: UUID) -> None:
