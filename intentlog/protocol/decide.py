@@ -35,6 +35,7 @@ from intentlog.protocol.rows import (
     NO_EPISODE,
     DeadLetterRow,
     EpisodeRow,
+    ErasureRow,
     IntentKey,
     OutcomeRow,
     Row,
@@ -139,6 +140,7 @@ class _Judge:
         self.named = Named(known.named_rows)
         self.chance = chance
         self.failures = failures
+        self.erased_in: set[int] = set()  # Workspaces.
         self.verdict = Verdict()
 
     def prepare(self, items: Sequence[Item]) -> Asking[None]:
@@ -241,6 +243,9 @@ class _Judge:
                 self.verdict.rows.append(DeadLetterRow(*key, batch_id, *frame, self.now))
             return self._refusal(submission, failed)
 
+        if intent.op.desk and key.workspace_id in self.erased_in:
+            # Its questions go to Postgres, which does not have this batch's erasures yet.
+            raise Resend("An erasure must commit first. Send all unanswered writes again.")
         found = self.episodes.get(intent.episode)
         at = Situation(
             episodes=self.episodes,
@@ -291,6 +296,8 @@ class _Judge:
         if change.sequence_index is None:  # A new segment's id is not known to any other intent.
             for row in change.rows:
                 self.named.add(row)
+                if isinstance(row, ErasureRow):
+                    self.erased_in.add(row.workspace_id)
         if change.delta is not None:
             episode = change.episode
             record = _audit_record(submission, change, audit_id, max(now, episode.updated_at))

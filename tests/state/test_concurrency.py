@@ -12,12 +12,15 @@ from intentlog.coordinator import steps
 from intentlog.coordinator.admission import submission
 from intentlog.protocol.queue import PARTITIONS
 from intentlog.protocol.state import desk
+from intentlog.protocol.state.rows import NameOf
 from intentlog.protocol.wire import parse_intent
 from intentlog.recovery.report import Report
 from intentlog.recovery.state.holds import see_to_holds
 from intentlog.state import StaleRead
+from intentlog.stores.postgres.state.answerers import ANSWERERS
 from tests.faults.state_writes import commit, ingest, setting, value_at
 from tests.service.test_signals import scrape, serve
+from tests.state.guarding import WHY, enact
 from tests.support.records import listed
 from tests.support.world import eventually, intent
 
@@ -225,3 +228,37 @@ async def test_an_episode_of_costly_commits_cannot_have_another_deferred_for_eve
         if endings([answer]) != {"resend": 1}:
             break
     assert await value_at(world, "/small") == 1
+
+
+async def test_a_write_that_follows_an_erasure_in_its_batch_does_not_see_what_was_erased(world):
+    async with world.serving(("worker",)), world.client() as log:
+        episode = await log.open_episode(agent="ann")
+        event = await episode.ingest("crm", event_id="1")
+    cited = {"episode_id": episode.id, "node_id": event.node_id}
+    erase = intent(episode.id, "erase", authority="law", request_id="1", node_id=event.node_id)
+    writes = [setting(episode.id, {"/a": 1}, why={"evidence": [cited]})]
+    writes.append(ingest(episode.id, event_id="1"))
+
+    assert endings(await world.write(erase, *writes)) == {"won": 1, "resend": 2}
+    citing, again = await world.write(*writes)
+    assert (citing.code, again.details) == ("denied", {"order": "unknown"})
+
+
+async def test_what_is_written_once_an_export_has_ended_is_not_exported(
+    world, log, episode, monkeypatch
+):
+    await enact(episode, "out", "allow", actions=["export"])
+    await episode.branch("side", **WHY)
+    await episode.commit({"/shared": 1}, branch="side", **WHY)
+    name_of = ANSWERERS[NameOf]
+
+    async def meanwhile(*asked):
+        await episode.retire_policy("out", **WHY)
+        await episode.commit({"/private": 1}, branch="side", **WHY)
+        return await name_of(*asked)
+
+    monkeypatch.setitem(ANSWERERS, NameOf, meanwhile)  # It is asked on the way to the policy.
+    async with world.client(await world.token("other")) as other:
+        preview = await other.state.preview("side", workspace="test")
+    assert "/private" not in repr(preview) and "/shared" in repr(preview)
+    assert await log.state.get("/private", "side") == 1

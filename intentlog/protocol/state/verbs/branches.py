@@ -158,10 +158,12 @@ class Merge(Verb, frozen=True, tag="merge"):
         """A workspace that does not allow it looks like one that does not exist."""
         home = yield from memory.recall(WorkspaceNamed(name))
         if home is not None and home != workspace_id:
+            # Before the policy, or it could have gained commits since its export ended.
+            branch = yield from branch_named(memory, home, self.source)
             main = (yield from resolve(memory, home, MAIN)).root(home)
             to = yield from memory.recall(NameOf(workspace_id))
             allowed = yield from policies.exports(memory, main, now, self.source, to or "")
-            if allowed and (branch := (yield from branch_named(memory, home, self.source))):
+            if allowed and branch:
                 return home, branch.head
         raise UnknownRef(
             f"No other workspace {name!r} has a branch {self.source!r} and a policy that allows "
