@@ -87,10 +87,21 @@ def common_ancestor(
         [(side, revision)] = sides.items()
         if revision.depth <= best.depth:
             continue
-        if RevisionAt(workspace_id, run) not in memory.known:
-            for near in (yield from memory.recall(RunsUpTo(workspace_id, run))) or ():
-                memory.known[RevisionAt(workspace_id, near.clock)] = near
-        start = yield from revision_at(memory, workspace_id, run)
-        for parent in filter(None, (start.parent, start.other_parent)):
+        yield from _read_ahead(memory, workspace_id, run)
+        for parent in _parents((yield from revision_at(memory, workspace_id, run))):
             reach(side, (yield from revision_at(memory, workspace_id, parent)))
     return best
+
+
+def _read_ahead(memory: Memory, workspace_id: int, run: int) -> Asking[None]:
+    """Load a run's start and its parents, unless all are known, and the runs before it too."""
+    start = memory.known.get(RevisionAt(workspace_id, run))
+    if start and all(RevisionAt(workspace_id, clock) in memory.known for clock in _parents(start)):
+        return
+    for near in (yield from memory.recall(RunsUpTo(workspace_id, run))) or ():
+        memory.spend()
+        memory.known[RevisionAt(workspace_id, near.clock)] = near
+
+
+def _parents(revision: Revision) -> list[int]:
+    return [clock for clock in (revision.parent, revision.other_parent) if clock]
