@@ -1,11 +1,12 @@
 """Rank entries for one agent, and find where they disagree. Confidence plays no part in either."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 from uuid import UUID
 
 from intentlog.protocol.errors import TooLarge
+from intentlog.protocol.limits import PAGE_BYTES_MAX
 from intentlog.protocol.state.limits import DISAGREEMENTS_MAX
 from intentlog.protocol.state.queries import AttuneQuery
 from intentlog.protocol.state.values import canonical, is_atom
@@ -49,25 +50,29 @@ def ranked(
 
 
 def disagreements(entries: Sequence[Entry]) -> list[Disagreement]:
-    by_topic: defaultdict[bytes, list[tuple[Entry, dict[str, bytes]]]] = defaultdict(list)
+    """Only the entries that differ on a key meet, since comparing all pairs could take minutes."""
+    ordered = sorted(entries, key=lambda entry: (entry.clock, entry.agent, entry.id))
+    said: defaultdict[tuple[str, str], dict[bytes, list[int]]] = defaultdict(dict)  # And by whom.
     found: list[Disagreement] = []
-    for later in sorted(entries, key=lambda entry: (entry.clock, entry.agent, entry.id)):
-        atoms = _atoms(later.entry.items() if isinstance(later.entry, dict) else ())
-        if not isinstance(later.entry, dict) or not isinstance(later.entry.get("topic"), str):
+    size = 0
+    for position, later in enumerate(ordered):
+        fields = later.entry if isinstance(later.entry, dict) else {}
+        if not isinstance(topic := fields.get("topic"), str):
             continue
-        earlier_ones = by_topic[atoms["topic"]]
-        for earlier, others in earlier_ones:
-            if others == atoms:
-                continue
-            if keys := sorted(key for key in atoms.keys() & others if atoms[key] != others[key]):
-                found.append(Disagreement(later.entry["topic"], earlier.id, later.id, keys))
-        earlier_ones.append((later, atoms))
-        if len(found) > DISAGREEMENTS_MAX:
+        differing: defaultdict[int, list[str]] = defaultdict(list)
+        for key in sorted(key for key in fields if is_atom(fields[key])):
+            atom, by_atom = canonical(fields[key]), said[topic, key]
+            for earlier in (n for other in by_atom if other != atom for n in by_atom[other]):
+                differing[earlier].append(key)
+                size += len(key) + len('"",')
+            by_atom.setdefault(atom, []).append(position)
+        found += (
+            Disagreement(topic, ordered[n].id, later.id, differing[n]) for n in sorted(differing)
+        )
+        size += len(topic) * len(differing)
+        if len(found) > DISAGREEMENTS_MAX or size > PAGE_BYTES_MAX:
             raise TooLarge(
-                f"These entries disagree in over {DISAGREEMENTS_MAX:,} pairs. Lower `max_units`."
+                f"These entries disagree in over {DISAGREEMENTS_MAX:,} pairs, or on over "
+                f"{PAGE_BYTES_MAX:,} bytes of keys. Lower `max_units`."
             )
     return found
-
-
-def _atoms(items: Iterable[tuple[str, object]]) -> dict[str, bytes]:
-    return {key: canonical(value) for key, value in items if is_atom(value)}
