@@ -20,12 +20,14 @@ LIST_ITEMS_MAX = 256  # Tags, evidence, actions, a scope's paths, and the like.
 # A step is about one value or page visited. Commits are decided under a lock, and this bounds it.
 STEPS_MAX = 250_000
 BYTES_PER_STEP = 32
+PARTS_PER_STEP = 8  # Of a path.
 
 DRAFTS_MAX = 1024
 DRAFT_BYTES_MAX = 256 * KIB
 DRAFT_SECONDS = 3600
 DRAFT_SECONDS_MAX = TTL_SECONDS["draft"]
 
+RULE_BYTES_MAX = 16 * KIB  # A policy, mark or delegation. Every commit may have to read them all.
 POLICIES_MAX = 256
 SELECTOR_TERMS_MAX = 64
 MARKS_MAX = 1024

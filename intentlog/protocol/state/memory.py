@@ -7,7 +7,8 @@ import msgspec
 from intentlog.protocol.asking import Asking, Question
 from intentlog.protocol.state.cells import Said
 from intentlog.protocol.state.errors import TooCostly
-from intentlog.protocol.state.limits import BYTES_PER_STEP, STEPS_MAX
+from intentlog.protocol.state.limits import BYTES_PER_STEP, PARTS_PER_STEP, STEPS_MAX
+from intentlog.protocol.state.paths import Path
 from intentlog.protocol.state.rows import ValueAt
 from intentlog.protocol.state.values import ERASED, Value, from_json
 
@@ -46,6 +47,10 @@ class Memory:
                 f"This would take more than {STEPS_MAX:,} steps, which is about 30,000 values or "
                 "8 MiB of them. Nothing was changed. Do it a path at a time."
             )
+
+    def spend_on(self, path: Path) -> None:
+        """Pay for going through a path. One long key can be above any number of values."""
+        self.spend(1 + len(path) // PARTS_PER_STEP, size=sum(map(len, path)))
 
     def recall(self, question: Question[T], size: int = 0) -> Asking[T | None]:
         if question not in self.known:

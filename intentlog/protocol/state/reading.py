@@ -73,7 +73,7 @@ def children(
 
 
 def _child(memory: Memory, path: Path, cell: Cell) -> Asking[Child]:
-    key, text = path[-1], paths.text_of(path)
+    key, text = path[-1], _text(memory, path)
     if isinstance(cell, Folder):
         return Child(key, text, cell.kind)
     if isinstance(cell, Said) and not cell.inner and cell.size > LISTED_BYTES_MAX:
@@ -127,7 +127,7 @@ def _preview(
         theirs.revision.id,
         fast_forward,
         (yield from _with_values(memory, (yield from merge_diff(memory, ours.root, after)))),
-        [Conflict(paths.text_of(c.path), *sides) for c, sides in zip(clashes, values, strict=True)],
+        [Conflict(_text(memory, c.path), *of) for c, of in zip(clashes, values, strict=True)],
         (yield from dropped_keys(memory, ours.root, after)),
     )
 
@@ -135,9 +135,14 @@ def _preview(
 def _with_values(memory: Memory, deltas: list[Delta]) -> Asking[list[Difference]]:
     values = yield from together(_values(memory, (delta.old, delta.new)) for delta in deltas)
     return [
-        Difference(delta.kind, paths.text_of(delta.path), *pair)
+        Difference(delta.kind, _text(memory, delta.path), *pair)
         for delta, pair in zip(deltas, values, strict=True)
     ]
+
+
+def _text(memory: Memory, path: Path) -> str:
+    memory.spend_on(path)
+    return paths.text_of(path)
 
 
 def _values(memory: Memory, cells: Iterable[Cell | None]) -> Asking[list[Value]]:

@@ -14,6 +14,7 @@ from intentlog.protocol.state.diff import Delta
 from intentlog.protocol.state.errors import InvalidPath, Reason
 from intentlog.protocol.state.guard import selectors
 from intentlog.protocol.state.guard.touches import Touch
+from intentlog.protocol.state.limits import PARTS_PER_STEP
 from intentlog.protocol.state.memory import Memory
 from intentlog.protocol.state.paths import META, POLICIES, Path
 from intentlog.protocol.state.values import ERASED, Value
@@ -135,8 +136,8 @@ def _matches(
     subject: Subject,
     triggers: set[Trigger],
 ) -> bool:
-    memory.spend()
     path = subject.path
+    memory.spend(1 + len(path) // PARTS_PER_STEP)
     return (
         ("*" in policy.actions or subject.action in policy.actions)
         and not (policy.triggers and triggers.isdisjoint(policy.triggers))

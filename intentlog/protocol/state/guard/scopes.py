@@ -67,7 +67,8 @@ def delegated(job: Job, links: Sequence[Delegation], touches: Sequence[Touch]) -
         if on_branch and link.branch != job.branch and not anywhere:
             yield Reason("deny", "wrong_branch", job.branch)
         scope = set(map(paths.parse, link.scope))
-        job.memory.spend(len(scope) + len(outside_actors))
+        job.memory.spend(len(scope))
         for touch in outside_actors:
+            job.memory.spend_on(touch.path)
             if not any(touch.path[:depth] in scope for depth in range(len(touch.path) + 1)):
                 yield Reason("deny", "out_of_scope", paths.shown(touch.named))

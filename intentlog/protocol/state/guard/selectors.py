@@ -18,6 +18,8 @@ from intentlog.protocol.state.values import Value, is_atom
 Selector = dict[str, Any]
 
 _ORDERS = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
+_INSTRUCTIONS_PER_BYTE = 32  # That cost as much as reading one.
+_UNICODE_CLASS_STEPS = 25  # Each takes long to parse, however small the program.
 
 
 def terms(selector: object) -> Iterator[tuple[str, Any]]:
@@ -50,10 +52,10 @@ def check_shape(selector: Selector | None) -> None:
         raise ValueError(f"a selector may have {SELECTOR_TERMS_MAX} terms")
 
 
-def check_patterns(selector: Selector | None) -> None:
+def check_patterns(memory: Memory, selector: Selector | None) -> None:
     for name, given in terms(selector) if selector else ():
         if name == "regex":
-            _compiled(given[1])
+            _compiled(memory, given[1])
 
 
 def holds(memory: Memory, selector: Selector, facts: Mapping[str, Value]) -> bool:
@@ -70,8 +72,7 @@ def holds(memory: Memory, selector: Selector, facts: Mapping[str, Value]) -> boo
         return False
     found = facts[key]
     if name == "regex":
-        memory.spend(size=len(found) + len(wanted) if isinstance(found, str) else 0)
-        return isinstance(found, str) and _compiled(wanted).search(found) is not None
+        return isinstance(found, str) and _found_in(memory, wanted, found)
     if name in _ORDERS:
         return _is_number(found) and bool(_ORDERS[name](found, wanted))
     equal = found == wanted and isinstance(found, bool) == isinstance(wanted, bool)
@@ -82,9 +83,24 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _compiled(pattern: str) -> Any:
-    """RE2 never backtracks, so no pattern can stall a worker. Only the service has it."""
-    import re2
+def _found_in(memory: Memory, pattern: str, text: str) -> bool:
+    """RE2 never backtracks, so at worst it runs each instruction for each character."""
+    compiled = _compiled(memory, pattern)
+    memory.spend(size=len(text) * (1 + compiled.programsize // _INSTRUCTIONS_PER_BYTE))
+    return compiled.search(text) is not None
+
+
+def _compiled(memory: Memory, pattern: str) -> Any:
+    if pattern not in memory.derived:
+        compiled = _compile(pattern)
+        classes = pattern.lower().count(r"\p")
+        memory.spend(classes * _UNICODE_CLASS_STEPS, size=len(pattern) + 4 * compiled.programsize)
+        memory.derived[pattern] = compiled
+    return memory.derived[pattern]
+
+
+def _compile(pattern: str) -> Any:
+    import re2  # Only the service has it.
 
     options = re2.Options()
     options.log_errors = False

@@ -41,6 +41,7 @@ def touches_of(job: Job, deltas: list[Delta]) -> Asking[list[Touch]]:
 
 def _of_delta(memory: Memory, delta: Delta) -> Asking[list[Touch]]:
     kind, path, old, new = delta
+    memory.spend_on(path)
     own = Touch("set" if new else "delete", path, new, _inner(new or old))
     if kind in ("member_added", "member_removed"):
         return [own._replace(inner=max(0, own.inner - 1))]
@@ -54,9 +55,12 @@ def _leaves(memory: Memory, path: Path, cell: Cell | None) -> Asking[list[Touch]
     """A set's members are at the set's own path."""
     if cell is None:
         return []
+    memory.spend_on(path)
     own, folder = Touch("set", path, cell, _inner(cell)), (yield from tree.opened(memory, cell))
     inner = (yield from tree.children(memory, folder)) if folder else {}
     if folder and folder.kind == "set":
+        for _ in inner:
+            memory.spend_on(path)
         return [own._replace(cell=member) for member in inner.values()] or [own]
     below = yield from together(_leaves(memory, (*path, key), inner[key]) for key in inner)
     return [leaf for leaves in below for leaf in leaves] or [own]

@@ -12,7 +12,7 @@ from intentlog.protocol.state.job import Job
 from intentlog.protocol.state.limits import DELEGATION_DEPTH_MAX, LIST_ITEMS_MAX
 from intentlog.protocol.state.paths import ACTORS, Path
 from intentlog.protocol.state.values import Json
-from intentlog.protocol.state.verbs.base import BranchName, Verb, cannot
+from intentlog.protocol.state.verbs.base import BranchName, Verb, cannot, check_size
 from intentlog.protocol.state.why import Few, Word
 
 # What a registered agent can count on: entries, their corrections, and that both are kept.
@@ -47,6 +47,9 @@ class Delegate(Verb, frozen=True, tag="delegate"):
     agent: Word
     scope: Annotated[Sequence[str], msgspec.Meta(min_length=1, max_length=LIST_ITEMS_MAX)]
     on_branch: BranchName | None = None  # The parent's, if not given. With none, any branch.
+
+    def __post_init__(self) -> None:
+        check_size(self.scope, "a delegation's scope")
 
     def paths(self) -> list[Path]:
         for text in self.scope:

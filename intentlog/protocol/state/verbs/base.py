@@ -7,7 +7,7 @@ import msgspec
 from intentlog.protocol.asking import Asking
 from intentlog.protocol.errors import RuleViolation
 from intentlog.protocol.state.job import Job
-from intentlog.protocol.state.limits import WORD_CHARS_MAX
+from intentlog.protocol.state.limits import RULE_BYTES_MAX, WORD_CHARS_MAX
 from intentlog.protocol.state.paths import Path
 from intentlog.protocol.state.rows import MAIN
 from intentlog.protocol.state.values import Json
@@ -44,6 +44,11 @@ class Verb(Strict, frozen=True, tag_field="verb"):
 
     def build(self, job: Job) -> Asking[None]:
         raise NotImplementedError
+
+
+def check_size(rule: object, what: str) -> None:
+    if len(msgspec.json.encode(rule)) > RULE_BYTES_MAX:
+        raise ValueError(f"{what} may have {RULE_BYTES_MAX:,} bytes")
 
 
 def cannot(why: str) -> RuleViolation:

@@ -15,7 +15,7 @@ from intentlog.protocol.state.job import Job
 from intentlog.protocol.state.limits import INTENT_CHARS_MAX, MARKS_MAX, POLICIES_MAX
 from intentlog.protocol.state.paths import MARKS, POLICIES, PROPOSALS, SETTINGS, Path
 from intentlog.protocol.state.values import ERASED, Json
-from intentlog.protocol.state.verbs.base import Verb, cannot
+from intentlog.protocol.state.verbs.base import Verb, cannot, check_size
 from intentlog.protocol.state.why import Word
 
 
@@ -25,11 +25,14 @@ class ProposePolicy(Verb, frozen=True, tag="propose_policy"):
     name: Word
     policy: Policy
 
+    def __post_init__(self) -> None:
+        check_size(self.policy, "a policy")
+
     def values(self) -> list[Json]:
         return [msgspec.json.decode(msgspec.json.encode(self.policy))]
 
     def build(self, job: Job) -> Asking[None]:
-        check_patterns(self.policy.when)
+        check_patterns(job.memory, self.policy.when)
         path = (*PROPOSALS, self.name)
         version = 1 + (yield from job.peek((*path, "version"), 0))
         yield from job.set_fact(path, {"version": version, "by": job.author.agent})
@@ -74,6 +77,9 @@ class PlaceMark(_Governing, frozen=True, tag="mark"):
 
     name: Word
     mark: Mark
+
+    def __post_init__(self) -> None:
+        check_size(self.mark, "a mark")
 
     def paths(self) -> list[Path]:
         paths.parse(self.mark.path)
