@@ -19,8 +19,9 @@ from intentlog.client import Episode
 from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.instants import instant
 from intentlog.protocol.state import paths
+from intentlog.protocol.state.guard.judge import Rules
 from intentlog.protocol.state.guard.marks import Mark, Taint
-from intentlog.protocol.state.limits import ENTRY_INTENT_CHARS_MIN, INTENT_CHARS_MAX
+from intentlog.protocol.state.limits import INTENT_CHARS_MAX
 from intentlog.protocol.state.rows import MAIN
 from intentlog.protocol.state.values import to_json
 from intentlog.state import DELETE, Policy
@@ -178,8 +179,7 @@ def configure(
             default=default,
             intent_chars_min=intent_chars_min,
         )
-    found = {"default": "allow", "intent_chars_min": ENTRY_INTENT_CHARS_MIN}
-    found |= _folder(paths.SETTINGS)
+    found = Rules._field_defaults | _folder(paths.SETTINGS)
     if write.json:
         return print_json(found)
     return print_table(("SETTING", "VALUE"), ((n.replace("_", "-"), v) for n, v in found.items()))

@@ -56,19 +56,17 @@ async def attune(workspace: Workspace, search: Search, asked: AttuneQuery) -> At
     peers = [agent for agent in roles if roles[agent] == role]
     topic = None if asked.topic is None else asked.topic.encode()
     audience = Audience(workspace.id, asked.since, clock, asked.agent, topic)
-    rows = {
-        row.clock: row for row in await entries.newest(database, audience, peers, asked.max_units)
-    }
+    newest = await entries.newest(database, audience, peers, asked.max_units)
     matched, behind = await _matched(workspace, search, audience, asked)
-    own = await _own_drafts(workspace, asked)
+    rows, own = {*newest, *matched}, await _own_drafts(workspace, asked)
 
     candidates = [
         Candidate(row.entry_id or row.id, row.clock, row.agent, row.explained, matched.get(row, 0))
-        for row in {*rows.values(), *matched}
+        for row in rows
     ]
     candidates += (Candidate(e.id, e.clock, e.agent, explains(e.intent or "")) for e in own)
     scores = rules.ranked(candidates, asked, set(peers))
-    chosen = [row for row in {*rows.values(), *matched} if row.entry_id in scores]
+    chosen = [row for row in rows if row.entry_id in scores]
     if len(fitting(chosen)) < len(chosen):
         raise _too_much("Lower `max_units`.")
     by_id = {

@@ -1,5 +1,6 @@
 """Append a segment to an episode."""
 
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -38,9 +39,9 @@ class SegmentWrite(Operation, frozen=True):
     ledger_name = "SEGMENT_COMMIT"
     takes_content = True
 
+    @abstractmethod
     def columns(self, content: bytes, default_agent: str) -> dict[str, Any]:
         """Return the columns of a segment that are simply what its writer said."""
-        raise NotImplementedError
 
 
 class Append(SegmentWrite, frozen=True, tag="append"):

@@ -1,5 +1,6 @@
 """One batch's view of the state of its workspaces, whose clocks it has locked."""
 
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -38,8 +39,9 @@ class ReadsAhead:
 
     __slots__ = ()
 
+    @abstractmethod
     def read_ahead(self, desk: "StateDesk", write: Write) -> Iterable[Place]:
-        raise NotImplementedError
+        """Return the places that its rule will look at."""
 
 
 class StateDesk(Desk):

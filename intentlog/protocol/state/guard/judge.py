@@ -45,7 +45,7 @@ def rules_of(memory: Memory, main: Folder) -> Asking[Rules]:
 
 
 def judge(job: Job, rules: Rules, *, thorough: bool = False) -> Asking[list[Reason]]:
-    """Return the reasons, gravest first. If `thorough` or held, `job.read` gains all touched."""
+    """Return the reasons, gravest first. `thorough` finds the touches even if no rule asks."""
     links = yield from scopes.delegations(job.memory, job.main, job.author.agent)
     live = [policy for policy in rules.policies if policy.counts(job.now)]
     policed = bool(live) or rules.default == "deny"

@@ -1,5 +1,6 @@
 """What every verb has."""
 
+from abc import abstractmethod
 from typing import Annotated, ClassVar
 
 import msgspec
@@ -42,8 +43,9 @@ class Verb(Strict, frozen=True, tag_field="verb"):
         """Does it need the scope `govern`? This tells the client. The guard goes by the ops."""
         return False
 
+    @abstractmethod
     def build(self, job: Job) -> Asking[None]:
-        raise NotImplementedError
+        """Apply its ops to the job's tree, or raise `Refused`."""
 
 
 def check_size(rule: object, what: str) -> None:

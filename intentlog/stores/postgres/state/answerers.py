@@ -46,7 +46,7 @@ def _lookup(keys: str, sql: str, answer: Callable[..., Any], *, many: bool = Fal
     return answerer
 
 
-async def _lock_clocks(source: Source, questions: Sequence[rows.Clock]) -> Answers:
+async def lock_clocks(source: Source, questions: Sequence[rows.Clock]) -> Answers:
     found = await source.fetch(
         """
         INSERT INTO intentlog.state_clocks AS c (workspace_id) SELECT unnest($1::int[]) ORDER BY 1
@@ -80,7 +80,7 @@ _ORIGINALS = " UNION ALL ".join(
 )
 
 ANSWERERS: Answerers = {
-    rows.Clock: _lock_clocks,
+    rows.Clock: lock_clocks,
     rows.WorkspaceNamed: _lookup(
         "name text", "SELECT id FROM intentlog.workspaces w WHERE w.name = k.name", _itself
     ),

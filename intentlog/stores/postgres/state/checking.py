@@ -22,7 +22,7 @@ from intentlog.protocol.state.rows import (
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.nodes import is_erased
 from intentlog.stores.postgres.state.commits import OURS, ROW
-from intentlog.stores.postgres.state.saving import TABLES
+from intentlog.stores.postgres.state.saving import KEYS, TABLES
 from intentlog.stores.postgres.tables import columns
 
 SCAN_ROWS = 10_000
@@ -85,17 +85,17 @@ _NO_COMMITS = """(
 
 # The rows that nothing accounts for, or that an erasure should have taken.
 LEFTOVERS = (
-    Scan(TABLES[MessageRow], "workspace_id, clock", _UNSAID),
-    Scan(TABLES[ValueRow], "workspace_id, clock, position", _UNSAID),
-    Scan(TABLES[EventRow], "episode_id, node_id", _NO_EVENT),
+    Scan(TABLES[MessageRow], KEYS[MessageRow], _UNSAID),
+    Scan(TABLES[ValueRow], KEYS[ValueRow], _UNSAID),
+    Scan(TABLES[EventRow], KEYS[EventRow], _NO_EVENT),
     Scan(
         TABLES[PageRow],
-        "workspace_id, number",
+        KEYS[PageRow],
         _stray_if(_commit_at(f"t.number >> {CLOCK_SHIFT}", "1", "c.head = c.clock") + " IS NULL"),
     ),
     Scan(
         TABLES[HoldRow],
-        "workspace_id, clock",
+        KEYS[HoldRow],
         _stray_if(_commit_at("t.clock", "1", f"c.outcome = '{HELD}'") + " IS NULL"),
     ),
     Scan("intentlog.state_branches", "workspace_id, name", _stray_if(_NO_COMMITS)),
@@ -104,7 +104,7 @@ LEFTOVERS = (
 
 MISPLACED_COMMITS = Scan(
     TABLES[CommitRow],
-    "workspace_id, clock",
+    KEYS[CommitRow],
     f"""CASE WHEN (
         SELECT true FROM intentlog.segments s JOIN intentlog.episodes e ON e.id = s.episode_id
         WHERE (s.episode_id, s.node_id, e.workspace_id) = (t.episode_id, t.id, t.workspace_id)

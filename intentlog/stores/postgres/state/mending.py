@@ -5,19 +5,13 @@ from typing import Any
 
 from intentlog.protocol.rows import NodeKey
 from intentlog.protocol.state.pages import CLOCK_SHIFT
-from intentlog.protocol.state.rows import EventRow, MessageRow, PageRow, ValueRow
+from intentlog.protocol.state.rows import Clock, EventRow, PageRow
 from intentlog.stores.postgres.database import Connection, Database
 from intentlog.stores.postgres.nodes import is_erased
+from intentlog.stores.postgres.state.answerers import lock_clocks
 from intentlog.stores.postgres.state.checking import Scan, Spoken, moved_since
 from intentlog.stores.postgres.state.hold_facts import Progress
-from intentlog.stores.postgres.state.saving import TABLES
-
-_KEYS: dict[type, str] = {
-    MessageRow: "workspace_id, clock",
-    ValueRow: "workspace_id, clock, position",
-    EventRow: "episode_id, node_id",
-    PageRow: "workspace_id, number",
-}
+from intentlog.stores.postgres.state.saving import KEYS, TABLES
 
 
 async def restore_spoken(database: Database, commits: Sequence[Spoken]) -> None:
@@ -64,7 +58,7 @@ async def restore_branches(
 ) -> None:
     """Set or delete each branch, unless a commit after `as_of` has done so itself."""
     async with database.transaction() as tx:
-        await _hold_off_commits(tx, workspace_id)
+        await lock_clocks(tx, [Clock(workspace_id)])
         await tx.execute(
             f"""
             WITH due AS (
@@ -83,7 +77,7 @@ async def restore_branches(
 
 async def restore_clock(database: Database, workspace_id: int) -> None:
     async with database.transaction() as tx:
-        await _hold_off_commits(tx, workspace_id)
+        await lock_clocks(tx, [Clock(workspace_id)])
         await tx.execute(
             """
             UPDATE intentlog.state_clocks
@@ -146,16 +140,6 @@ async def _hold_off_erasure(tx: Connection, keys: Sequence[NodeKey]) -> set[Node
     return {NodeKey(*row) for row in kept}
 
 
-async def _hold_off_commits(tx: Connection, workspace_id: int) -> None:
-    await tx.execute(
-        """
-        INSERT INTO intentlog.state_clocks AS c (workspace_id) VALUES ($1)
-        ON CONFLICT (workspace_id) DO UPDATE SET clock = c.clock
-        """,
-        workspace_id,
-    )
-
-
 async def _upsert(tx: Connection, rows: Sequence[Any]) -> None:
     if rows:
         kind, names = type(rows[0]), ", ".join(rows[0]._fields)
@@ -163,7 +147,7 @@ async def _upsert(tx: Connection, rows: Sequence[Any]) -> None:
         await tx.executemany(
             f"""
             INSERT INTO {TABLES[kind]} ({names}) VALUES ({values})
-            ON CONFLICT ({_KEYS[kind]}) DO UPDATE SET ({names}) = ({values})
+            ON CONFLICT ({KEYS[kind]}) DO UPDATE SET ({names}) = ({values})
             """,
             rows,
         )

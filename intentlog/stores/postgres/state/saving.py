@@ -23,6 +23,14 @@ TABLES: dict[type, str] = {
     HoldRow: "intentlog.state_holds",
     EventRow: "intentlog.state_events",
 }
+KEYS: dict[type, str] = {
+    CommitRow: "workspace_id, clock",
+    MessageRow: "workspace_id, clock",
+    ValueRow: "workspace_id, clock, position",
+    PageRow: "workspace_id, number",
+    HoldRow: "workspace_id, clock",
+    EventRow: "episode_id, node_id",
+}
 
 
 async def save(writes: Writes, desk: StateDesk) -> None:
