@@ -7,6 +7,7 @@ from uuid import UUID
 
 import pytest
 
+from intentlog import InvalidRequest
 from intentlog.coordinator.state import history
 from intentlog.protocol.errors import EpisodeFinished, NotSealed, RuleViolation
 from intentlog.state import ABSENT, DELETE, BranchExists, UnknownPath, UnknownRef
@@ -50,6 +51,8 @@ async def test_a_ref_is_a_branch_and_then_a_commit(log, episode, http):
         with pytest.raises(UnknownRef, match="no branch or commit"):
             await read("nowhere")
 
+    with pytest.raises(InvalidRequest):  # Which leaves its key free.
+        await state.branch("no spaces", key="once")
     keyed = await state.branch(short, start=made[5], key="once")
     assert await state.branch(short, start=made[5], key="once") == keyed
     assert await state.get("/n", short) == 5

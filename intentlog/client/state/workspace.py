@@ -8,6 +8,7 @@ from uuid import uuid4
 from intentlog.client.state.committing import Committer
 from intentlog.client.state.reading import StateReader
 from intentlog.client.state.saying import CommitOptions, Ref
+from intentlog.protocol.errors import InvalidRequest, Unauthorized, Unavailable
 from intentlog.protocol.operations import Finish, Open
 from intentlog.protocol.state.receipts import CommitReceipt
 from intentlog.protocol.state.rows import MAIN
@@ -41,7 +42,12 @@ class State(StateReader):
         opening = partial(Open, options.get("agent") or OPERATOR, "A change of branches")
         pending = await outbox.submit(uuid4(), opening, b"", options.get("key"), timeout)
         episode = Committer(self._session, (await pending.result(timeout)).episode_id)
+        key_is_free = False
         try:
             return await commit(episode)
+        except (InvalidRequest, Unauthorized, Unavailable):
+            key_is_free = options.get("key") is not None
+            raise
         finally:
-            await outbox.submit(episode.id, Finish, b"", None, timeout, urgent=True)
+            if not key_is_free:  # Or the next call with that key would find its episode finished.
+                await outbox.submit(episode.id, Finish, b"", None, timeout, urgent=True)
