@@ -128,7 +128,8 @@ class Cluster:
         )
 
     async def _start_clients(self, seed):
-        self.token = await self._set_up("token", "create", "--workspace", "chaos")
+        scopes = ("--scope", "read,write,approve,govern")
+        self.token = await self._set_up("token", "create", "--workspace", "chaos", *scopes)
         stranger = await self._set_up("token", "create", "--workspace", "stranger")
         await until_serving(self.index, self.api, *self.workers)
         http = {"INTENTLOG_TOKEN": self.token, "CHAOS_STRANGER_TOKEN": stranger}

@@ -10,8 +10,9 @@ import random
 from functools import partial
 
 from intentlog import Unavailable
+from intentlog.state import Held
 from tests.chaos.checker import journal
-from tests.chaos.checker.state import COUNTER, PREFIX
+from tests.chaos.checker.state import APPROVE, COUNTER, PREFIX, RELEASE_OF
 from tests.chaos.recorder import Recorder
 
 _REST_SECONDS = 1.5  # Between steps, on average.
@@ -24,7 +25,7 @@ class Sharer:
     def __init__(self, life):
         self._life = life
         self._me = f"{life.name}.{life.number}"
-        self._views = self._recorder("views")
+        self._views, self._approvals = self._recorder("views"), self._recorder("approvals")
 
         lives = journal.read(life.journals / f"{PREFIX}views")
         polled = [clock for one in lives if one.client == life.name for clock, _ in one.polled]
@@ -36,6 +37,7 @@ class Sharer:
             self._follow("count", [self._increment]),
             self._follow("mixed", [self._note, self._branch_and_merge, self._tell]),
             self._follow("events", [self._ingest], finish=False),  # The checker seals no signal.
+            self._follow("guarded", [self._hold, self._review, self._govern], finish=False),
             self._keep_polling(),
         )
         await self._poll()
@@ -110,6 +112,37 @@ class Sharer:
         event_id = str(self._since // 16)
         ingest = partial(recorder.episode.ingest, "crm", event_id=event_id, agent=name)
         await recorder.change("ingest", ingest, name=name, source=event_id)
+
+    async def _review(self, recorder, name, dice):
+        trigger = f"{name} trigger"
+        ingest = partial(recorder.episode.ingest, "mail", agent=trigger)
+        event = await recorder.change("ingest", ingest, name=trigger, source=trigger)
+
+        def review(timeout):  # It reads before it writes.
+            return _patiently(partial(recorder.episode.review, event, agent=name, timeout=timeout))
+
+        await recorder.change("review", review, name=name)
+
+    async def _govern(self, recorder, name, dice):
+        await _commit(recorder, "govern", name, partial(recorder.episode.taint, self._me, "/board"))
+
+    async def _hold(self, recorder, name, dice):
+        """Have a commit held, and approve it. Recovery raises its gate, and then releases it."""
+
+        async def hold(**options):
+            try:
+                await recorder.episode.commit({f"/board/{name}": 1}, needs_approval=True, **options)
+            except Held as held:
+                return held.receipt
+
+        log, name = self._life.log, name.replace("/", "-")
+        held = await _commit(recorder, "hold", name, hold)
+        while not (gate := (await _patiently(partial(log.state.show, held))).hold).gate_id:
+            if self._life.stopping.is_set():
+                return
+            await asyncio.sleep(_REST_SECONDS / 4)
+        approve = partial(log.episode(gate.episode_id).decide_gate, gate.gate_id, "approved")
+        await self._approvals.change(APPROVE, approve, name=RELEASE_OF + name, sets={name: 1})
 
     async def _keep_polling(self):
         while not self._life.stopping.is_set():

@@ -27,6 +27,7 @@ async def test_no_write_comes_to_harm_under_every_kind_of_fault(tmp_path):
         "packs",
         "points",
         *of_state,
+        *("approves", "governs", "reviews"),
         *of_readers,
     ):
         assert report.findings.checked[what] > 0, what

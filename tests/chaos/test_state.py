@@ -37,6 +37,7 @@ def events(*originals):
 ZERO = call("a", sets={"count": 0})
 AB = (call("a"), call("b"))
 NEWER = (call("a", op="supersede"), call("b", op="supersede"))
+APPROVED = Call("approve", name="a", receipt={"episode_id": "e", "node_id": "its decision"})
 MERGED = (
     call("a", op="branch", branch="side"),
     call("b", branch="side", sets={"theirs": 1}),
@@ -72,6 +73,9 @@ HISTORIES = {
     "a fork": (rows("ab", "first", "first"), life(*NEWER), "two winners"),
     "a duplicate event": (*events("a", "a"), ""),
     "two originals": (*events("a", "b"), "two winners"),
+    "approved, and released": (rows("a"), life(APPROVED), ""),
+    "approved, and never released": ([], life(APPROVED), "lost"),
+    "released twice": (rows("aa"), life(APPROVED), "doubled"),
     "polled twice": (rows("ab"), life(*AB, polled="aab"), "bad feed"),
     "polled past one": (rows("ab"), life(*AB, polled="b"), "bad feed"),
     "never polled": (rows("ab"), life(call("a", 1), call("b", 2), polled="a"), "bad feed"),

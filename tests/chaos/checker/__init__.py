@@ -78,6 +78,7 @@ async def _check_episodes(postgres, journals, findings):
     stored = await state.read(postgres)
     state.check(sharers, stored, findings)
     searchable |= state.searchable(sharers, stored)
+    await state.check_gate_episodes(postgres, by_key.pop(None, []), findings)
     for key in by_key:
         findings.add("uninvited", f"{key}: nobody opened this episode")
     stored = await postgres.fetchval("SELECT count(*) FROM intentlog.segments")

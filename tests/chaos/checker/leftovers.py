@@ -11,6 +11,9 @@ _UNFINISHED = {
     "retired keys to delete": "objects WHERE state = 'retired' AND deleted_at IS NULL",
     "episodes to seal": "episodes WHERE status IN ('CLOSING', 'CLOSING_PENDING_SEAL')",
     "dead letters": "dead_letters",
+    "holds to see to": """state_holds h WHERE outcome IS NULL AND NOT EXISTS (
+        SELECT FROM intentlog.open_gates WHERE node_id = h.gate_id
+    )""",
 }
 
 

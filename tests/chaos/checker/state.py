@@ -4,15 +4,17 @@ The board is worked out anew from what the clients sent, in the order of the sto
 every reading must agree with that.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 PREFIX = "state-"  # Of the keys of its episodes.
 COUNTER = "count"
+# An approval is named after the commit that recovery then owes, whose ids its receipt cannot have.
+APPROVE, RELEASE_OF = "approve", "the release of "
 
 
 class Stored(NamedTuple):
-    """A commit, or with no clock a source event."""
+    """A commit, or with no clock a source event or a packet."""
 
     name: str | None
     episode_id: str
@@ -26,24 +28,40 @@ async def read(postgres):
     # From the segments, so that one with no commit is found too.
     commits = await postgres.fetch(
         f"""
-        SELECT m.why::json ->> 'intent', s.episode_id::text, s.node_id::text,
+        SELECT CASE WHEN c.said_at = c.clock THEN '' ELSE '{RELEASE_OF}' END
+                   || (m.why::json ->> 'intent'),
+               s.episode_id::text, s.node_id::text,
                coalesce(c.clock, 0) AS clock, s.sequence_index, c.notes::json ->> 'subject'
         FROM (
             SELECT s.* FROM intentlog.segments s JOIN intentlog.episodes e ON e.id = s.episode_id
-            WHERE e.key LIKE '{PREFIX}%'
+            WHERE e.key LIKE '{PREFIX}%' OR e.key IS NULL
         ) s
         FULL JOIN intentlog.state_commits c ON (c.episode_id, c.id) = (s.episode_id, s.node_id)
-        LEFT JOIN intentlog.state_messages m USING (workspace_id, clock) ORDER BY clock
+        LEFT JOIN intentlog.state_messages m
+            ON (m.workspace_id, m.clock) = (c.workspace_id, c.said_at)
+        ORDER BY clock
         """
     )
     events = await postgres.fetch(
         """
         SELECT agent, episode_id::text, node_id::text, NULL, NULL, original_id::text
         FROM intentlog.nodes LEFT JOIN intentlog.state_events USING (episode_id, node_id)
-        WHERE type = 'signal'
+        WHERE type IN ('signal', 'context')
         """
     )
     return [Stored(*row) for row in (*commits, *events)]
+
+
+async def check_gate_episodes(postgres, episodes, findings):
+    """Those with no key are recovery's: one for each held commit, with at most its release."""
+    held = await postgres.fetch("SELECT id FROM intentlog.state_commits WHERE outcome = 'held'")
+    due = Counter(f"Held commit {row['id']}" for row in held)
+    opened = Counter(episode["title"] for episode in episodes)
+    for title in due - opened:
+        findings.add("lost", f"{title} has no episode for its gate")
+    for title in opened - due:
+        findings.add("uninvited", f"{title}: no held commit accounts for this episode")
+    findings.checked["segments"] += sum(episode["segment_count"] for episode in episodes)
 
 
 def searchable(lives, stored):
@@ -82,8 +100,8 @@ def _check_write(name, calls, copies, findings):
     findings.checked.update(state_writes=len(calls), stale_reads=refused)
     places = [(row.episode_id, row.node_id, row.clock) for row in copies]
     for receipt in receipts:
-        told = (receipt["episode_id"], receipt["node_id"], receipt["details"].get("clock"))
-        if told not in places:
+        told = (receipt["episode_id"], receipt["node_id"], _clock_on(receipt))
+        if not (places if calls[0].op == APPROVE else told in places):
             findings.add("lost", f"{name}: no row matches {told}; it is at {places}")
     if len(copies) > 1 or any(receipt != receipts[0] for receipt in receipts):
         findings.add("doubled", f"{name}: it is at {places}, and its receipts are {receipts}")
@@ -91,8 +109,13 @@ def _check_write(name, calls, copies, findings):
         findings.add("uninvited", f"{name}: it is at {places}, and was refused or never sent")
 
 
+def _clock_on(receipt):
+    return receipt.get("details", {}).get("clock")
+
+
 def _check_order(life, copies, findings):
-    names = dict.fromkeys(call.name for call in life.calls if call.name and not call.refusal)
+    own = (call for call in life.calls if call.op not in (APPROVE, "ingest", "review"))
+    names = dict.fromkeys(call.name for call in own if call.name and not call.refusal)
     clocks = [copies[name][0].clock if copies[name] else None for name in names]
     landed = [clock for clock in clocks if clock is not None]
     if clocks[: len(landed)] != sorted(landed):
@@ -113,6 +136,8 @@ def _check_board(made, readings, findings):
         elif call.op == "merge":
             sets = own_changes.pop(call.source, {})
             findings.checked["merges"] += 1
+        elif call.op in (APPROVE, "govern", "review"):
+            findings.checked[f"{call.op}s"] += 1
         elif call.op == "increment":
             findings.checked["increments"] += 1
             if sets[COUNTER] - 1 != (had := board.get(COUNTER)):
@@ -149,8 +174,8 @@ def _check_feeds(lives, commits, findings):
     feeds, owed = defaultdict(list), defaultdict(int)
     for life in lives:
         feeds[life.client] += life.polled
-        told = (call.receipt["details"] for call in life.calls if call.name and call.receipt)
-        owed[life.client] = max([owed[life.client], *(one.get("clock", 0) for one in told)])
+        told = (_clock_on(call.receipt) or 0 for call in life.calls if call.name and call.receipt)
+        owed[life.client] = max([owed[life.client], *told])
     due = [(row.clock, row.node_id) for row in commits]
     for client, feed in feeds.items():
         findings.checked["commits_polled"] += len(feed)
