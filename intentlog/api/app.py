@@ -9,12 +9,14 @@ from intentlog.api import console
 from intentlog.api.auth import Authenticator
 from intentlog.api.bodies import json_response
 from intentlog.api.caller import Backend
+from intentlog.api.episode_watcher import EpisodeWatcher
 from intentlog.api.openapi import document
 from intentlog.api.problems import add_error_handlers
 from intentlog.api.routes import (
     attachments,
     episodes,
     erasure,
+    follow,
     index_relay,
     nodes,
     operator,
@@ -26,7 +28,7 @@ from intentlog.api.routes import (
 from intentlog.settings import Settings
 from intentlog.stores.postgres.tokens import authenticate
 
-_RECORD = (episodes, segments, nodes, trails, attachments, proofs, erasure)
+_RECORD = (episodes, segments, follow, nodes, trails, attachments, proofs, erasure)
 _SERVICE = (tokens, operator, index_relay, console)
 
 
@@ -36,6 +38,7 @@ def make_app(backend: Backend, settings: Settings) -> FastAPI:
     app.state.authenticator = Authenticator(
         lambda batch: authenticate(backend.stores.database, batch), settings.rate_limit
     )
+    app.state.watcher = EpisodeWatcher(lambda: backend.stores.database)
     openapi_response = cache(lambda: json_response(document(app)))  # Made on first use.
 
     @app.get("/openapi.json")

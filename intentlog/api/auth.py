@@ -67,6 +67,10 @@ class Authenticator:
             self._count_request(token)
         return tokens.require_authenticated(principal)
 
+    async def check_again(self, token: bytes) -> None:
+        """Raise if the token of a request that is still running has been revoked."""
+        tokens.require_authenticated((await self._look_up([token])).get(token))
+
     def _count_request(self, token: bytes) -> None:
         self._known.move_to_end(token)
         self._known[token].bucket.take(self._clock())

@@ -16,6 +16,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from intentlog.api.connections import connections_max
 from intentlog.api.fair_semaphore import FairSemaphore, Share
 from intentlog.api.problems import problem_response
 from intentlog.protocol.errors import RateLimited, Unavailable
@@ -69,6 +70,8 @@ class Capacity:
         self.read_memory = FairSemaphore("read_memory", each=128 * MIB, total=384 * MIB)
         self.write_memory = FairSemaphore("write_memory", each=128 * MIB, total=384 * MIB)
         self.download_memory = FairSemaphore("download_memory", each=64 * MIB, total=256 * MIB)
+        connections = connections_max()
+        self.streams = FairSemaphore("streams", each=connections // 4, total=connections // 2)
         self.postgres = FairSemaphore(
             "postgres_connections", each=_CONNECTIONS // 2, total=_CONNECTIONS
         )
@@ -87,6 +90,8 @@ class Capacity:
             await self._app(scope, usage.receive, usage.send)
         finally:
             usage.end()
+            if usage.stream:
+                usage.stream.release()
             usage.queries_for = None  # The connection's next request can inherit this context.
 
     def record_request(self, workspace_id: int) -> None:
@@ -113,6 +118,7 @@ class Usage:
     def __init__(self, capacity: Capacity, scope: Scope, receive: Receive, send: Send) -> None:
         self.headers = Headers(scope=scope)
         self.queries_for: int | None = None  # The workspace whose share its queries take.
+        self.stream: Share | None = None
         self._capacity = capacity
         self._scope = scope
         self._receive = receive
@@ -146,6 +152,20 @@ class Usage:
         size = _REQUEST_BYTES + min(size, PART_BYTES)
         self._memory = await self._capacity.download_memory.take(workspace_id, size)
 
+    async def begin_stream(self, workspace_id: int) -> None:
+        """A stream of events mostly waits, so it holds nothing but its place. See `turn`."""
+        self.end()
+        self.stream = await self._capacity.streams.take(workspace_id)
+
+    @asynccontextmanager
+    async def turn(self, workspace_id: int) -> AsyncIterator[None]:
+        """Hold what a read does, while a stream reads and sends."""
+        try:
+            await self.begin(workspace_id)
+            yield
+        finally:
+            self.end()
+
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[None]:
         if self.queries_for is None:
@@ -175,6 +195,7 @@ class Usage:
         self.end_turn()
         if self._memory:
             self._memory.release()
+            self._memory = None
 
     async def receive(self) -> Message:
         if self._turn is None:

@@ -14,13 +14,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from http import HTTPStatus
 from importlib.metadata import version
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from fastapi.routing import RouteContext, iter_route_contexts
 
+from intentlog.api import event_stream
 from intentlog.api.problems import MEDIA_TYPE, ProblemDetails, status_of
 from intentlog.protocol import errors
 from intentlog.protocol.limits import REQUEST_ENTRIES_MAX
@@ -63,7 +64,7 @@ def describe(
     body: Any = None,
     errors: Sequence[type[errors.IntentlogError]] = (),
 ) -> Callable[[F], F]:
-    """Declare what a route takes and returns. `bytes` is a file, and any other type is JSON.
+    """Declare what a route takes and returns. `bytes` is a file, `Events` a stream, the rest JSON.
 
     List only the errors that are the route's own. Those of a token, a parameter, a body, an
     `episode_id` or a store are added wherever they can arise.
@@ -88,6 +89,7 @@ def document(app: FastAPI) -> Json:
     )
     described = list(_operations(routes, spec))
     named = [kind for _, contract in described for kind in (contract.returns, contract.body)]
+    named = [_event_type(kind) or kind for kind in named]
     types = list(dict.fromkeys([ProblemDetails, Intent, Upload, *named]))
     listed, components = msgspec.json.schema_components(types, ref_template=_REF)
     schemas = dict(zip(types, listed, strict=True))
@@ -114,6 +116,9 @@ def _add_contract(operation: Json, contract: _Contract, schemas: dict[Any, Json]
     def content(kind: Any) -> Json:
         if kind is bytes:
             return {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+        if data := _event_type(kind):
+            stream = {"schema": {"type": "string"}, "x-event-data": schemas[data]}
+            return {event_stream.MEDIA_TYPE: stream}
         return {"application/json": {"schema": schemas[kind]}}
 
     operation["summary"] = contract.summary
@@ -140,6 +145,10 @@ def _add_contract(operation: Json, contract: _Contract, schemas: dict[Any, Json]
             "description": f"{HTTPStatus(status).phrase}: {', '.join(sorted(codes[status]))}",
             "content": {MEDIA_TYPE: {"schema": schemas[ProblemDetails]}},
         } | ({"headers": _HEADERS[status]} if status in _HEADERS else {})
+
+
+def _event_type(kind: Any) -> Any:
+    return get_args(kind)[0] if get_origin(kind) is event_stream.Events else None
 
 
 def _adjust_parameter(parameter: Json) -> None:

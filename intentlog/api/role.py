@@ -40,6 +40,7 @@ async def serve_api(
             serving = tasks.create_task(server.serve([listener]))
             await stop.wait()
             server.should_exit = True
+            app.state.watcher.close()
             await asyncio.wait([serving], timeout=_LAST_ANSWERS_SECONDS)
             relay.give_up()
             await serving

@@ -29,7 +29,7 @@ async def refuse_unknown_input(request: Request) -> None:
     declared = _declared_by(request.scope["route"])
     parameters = [name for name, _ in request.query_params.multi_items()]
     check_names(parameters, declared.parameters, "query parameter")
-    headers = [name for name in request.headers if name.startswith(_OUR_HEADERS)]
+    headers = [n for n in request.headers if n.startswith(_OUR_HEADERS) or n in declared.headers]
     check_names(headers, declared.headers, "header")
     if request.method != "POST" and await _has_body(request):  # Every POST takes a body.
         raise InvalidRequest(

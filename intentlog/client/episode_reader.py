@@ -1,19 +1,17 @@
 """The core's methods for reading an episode: segments, snapshots, nodes, trails and proofs."""
 
-import logging
-import time
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from datetime import UTC, datetime
 from hashlib import sha3_256
 from typing import Any, TypedDict, Unpack
 from uuid import UUID, uuid4
 
-from intentlog.client.erasure_feed import ErasureFeed
+from intentlog.client.event_stream import read_events
 from intentlog.client.ids import NodeRef, node_id_of
 from intentlog.client.session import Session
 from intentlog.protocol import reads
-from intentlog.protocol.errors import CorruptData, InvalidRequest, NotSealed, Unavailable
-from intentlog.protocol.lifecycle import FIXED
+from intentlog.protocol.errors import CorruptData, InvalidRequest, NotSealed
 from intentlog.protocol.limits import CHAIN_LINKS_MAX
 from intentlog.protocol.operation_types import AnySegmentType
 from intentlog.protocol.operations.append import Retention
@@ -29,10 +27,7 @@ from intentlog.protocol.views import (
     Verification,
 )
 
-log = logging.getLogger("intentlog")
-
 _VERIFY_SECONDS = 900
-_FOLLOW_SECONDS = (0.01, 0.25)  # Between polls. It doubles before each, and a segment resets it.
 
 
 class SegmentFilter(TypedDict, total=False):
@@ -119,32 +114,11 @@ class EpisodeReader(SegmentReader):
         """
         if not (isinstance(start, int) and start >= 0):
             raise InvalidRequest("`start` is a sequence index, from 0.")
-        watcher, wait = self._session.watcher, False
-        info = await watcher.first(self.id) or await self.info()  # The latter says what is wrong.
-        feed = ErasureFeed(self._session.api, self.id, only)
-        down_since, pause = None, _FOLLOW_SECONDS[0]
-        while True:
-            try:
-                # Indexes have no gaps and commit in order, so all below this count are readable.
-                info = await watcher.after(pause, info) if wait else info
-                if erasures:
-                    async for segment in feed.read(info, start):
-                        yield segment
-                if start < info.segment_count:
-                    async for segment in self.segments(start, info.segment_count - 1, **only):
-                        start, down_since = segment.sequence_index + 1, None
-                        yield segment
-                    start, pause = info.segment_count, _FOLLOW_SECONDS[0]
-                elif info.status in FIXED and (info.erased_at or not forever):
-                    return  # Only after a poll that found no segment, so erasures come last too.
-                down_since = None
-            except Unavailable as error:
-                if down_since is None:
-                    down_since = time.monotonic()
-                    log.warning("Waiting to follow episode %s further. %s", self.id, error)
-                if timeout is not None and time.monotonic() - down_since >= timeout:
-                    raise
-            wait, pause = True, min(pause * 2, _FOLLOW_SECONDS[1])
+        options = {"start": start, "erasures": bool(erasures), "forever": bool(forever), **only}
+        path = f"/v1/episodes/{self.id}/follow"
+        async with aclosing(read_events(self._session.api, path, options, Segment, timeout)) as new:
+            async for segment in new:
+                yield segment
 
     async def node(self, node: NodeRef) -> Node:
         return await self._session.api.read(reads.GET_NODE(self.id, node_id_of(node)))

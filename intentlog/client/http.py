@@ -5,14 +5,15 @@ import json
 import os
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from http import HTTPStatus
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import httpx
 import msgspec
+from httpx_sse import EventSource, ServerSentEvent
 
 from intentlog.client.event_loops import AtLoopEnd
 from intentlog.client.retries import retry_after, retrying
@@ -32,7 +33,7 @@ from intentlog.protocol.errors import (
     TooSlow,
     Unavailable,
 )
-from intentlog.protocol.limits import UPLOAD_HEADER_BYTES_MAX
+from intentlog.protocol.limits import HEARTBEAT_SECONDS, UPLOAD_HEADER_BYTES_MAX
 from intentlog.protocol.queue import PARTITIONS
 from intentlog.protocol.read_spec import Call
 from intentlog.protocol.views import Page
@@ -58,6 +59,7 @@ class _Pool(NamedTuple):
     http: httpx.AsyncClient
     at_loop_end: AtLoopEnd
     reads: asyncio.Semaphore
+    streams: set[httpx.AsyncClient]
 
 
 class Api:
@@ -98,15 +100,18 @@ class Api:
         pool = self._pools.get(owner := _owner())
         if pool and not (pool.http.is_closed and self.reopens):
             return pool
-        if not self.reopens:
-            raise InvalidRequest("This client is closed. Nothing was done. Make a new one.")
+        self._require_open()
         for pid, loop in list(self._pools):
             if pid == owner[0] and loop.is_closed():
                 self._pools.pop((pid, loop), None)
         http = self._connect()
-        pool = _Pool(http, AtLoopEnd(http.aclose), asyncio.Semaphore(_READS_MAX))
+        pool = _Pool(http, AtLoopEnd(http.aclose), asyncio.Semaphore(_READS_MAX), set())
         self._pools[owner] = pool
         return pool
+
+    def _require_open(self) -> None:
+        if not self.reopens:
+            raise InvalidRequest("This client is closed. Nothing was done. Make a new one.")
 
     async def read(self, call: Call[T], *, seconds: float | None = None) -> T:
         """Make a call that is safe to repeat, with retries."""
@@ -174,24 +179,65 @@ class Api:
             ) from error
 
     async def download(self, path: str) -> AsyncIterator[bytes]:
-        async def begin() -> httpx.Response:
-            request = self._http.build_request(
-                "GET", path, headers=self._headers, timeout=self._timeout_seconds
-            )
-            with self._network_errors():
-                response = await self._http.send(request, stream=True)
-                if not response.is_success:
-                    await response.aread()
-                    raise self._error(response)
-            return response
-
-        response: httpx.Response = await retrying(self._timeout_seconds)(begin)
+        response = await self._stream(self._http, path, {}, {}, self._timeout_seconds)
         try:
             with self._network_errors():
                 async for chunk in response.aiter_bytes():
                     yield chunk
         finally:
             await response.aclose()
+
+    async def events(
+        self, path: str, params: Mapping[str, Any], last_id: str
+    ) -> AsyncGenerator[ServerSentEvent | None, None]:
+        """Yield None once connected, and then each event.
+
+        Each stream has a pool of its own, since a pool's work for a request grows with its size.
+        """
+        pool, headers = self._pool, {"last-event-id": last_id} if last_id else {}
+        silence_seconds = HEARTBEAT_SECONDS + self._timeout_seconds
+        pool.streams.add(http := self._connect())
+        try:
+            async with pool.reads:
+                response = await self._stream(http, path, params, headers, silence_seconds)
+            if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                raise self._unexpected_reply(response)
+            yield None
+            with self._network_errors():
+                async for event in EventSource(response).aiter_sse():
+                    yield event
+        finally:
+            pool.streams.discard(http)
+            await http.aclose()
+
+    async def _stream(
+        self,
+        http: httpx.AsyncClient,
+        path: str,
+        params: Mapping[str, Any],
+        headers: dict[str, str],
+        silence_seconds: float,
+    ) -> httpx.Response:
+        """Send a GET, with retries, and return a response whose body is still to be read."""
+
+        async def begin() -> httpx.Response:
+            self._require_open()
+            with self._network_errors():
+                request = http.build_request(
+                    "GET",
+                    path,
+                    params=params,
+                    headers=self._headers | headers,
+                    timeout=silence_seconds,
+                )
+                response = await http.send(request, stream=True)
+                if not response.is_success:
+                    await response.aread()
+                    raise self._error(response)
+            return response
+
+        response: httpx.Response = await retrying(self._timeout_seconds)(begin)
+        return response
 
     async def send(self, token: str, entries: Sequence[Outgoing]) -> list[Answer]:
         """Send writes, after any Retry-After has passed. The outbox resends those that fail."""
@@ -226,28 +272,28 @@ class Api:
     async def close(self) -> None:
         if pool := self._pools.get(_owner()):
             pool.at_loop_end.cancel()
-            await pool.http.aclose()
+            for http in (pool.http, *pool.streams):
+                await http.aclose()
 
     async def _call(self, call: Call[T], seconds: float, *, limited: bool = False) -> T:
         content = None if call.body is None else _json(call.body)
         with self._network_errors():
             async with asyncio.timeout(seconds), self._pool.reads if limited else nullcontext():
-                try:
-                    response = await self._http.request(
-                        "POST" if content else "GET",
-                        call.path,
-                        params=call.params,
-                        content=content,
-                        headers=self._headers,
-                    )
-                except UnicodeError:
-                    raise InvalidRequest("A parameter is not valid Unicode.") from None
+                response = await self._http.request(
+                    "POST" if content else "GET",
+                    call.path,
+                    params=call.params,
+                    content=content,
+                    headers=self._headers,
+                )
         return self._decode(response, call.result)
 
     @contextmanager
     def _network_errors(self) -> Iterator[None]:
         try:
             yield
+        except UnicodeEncodeError:
+            raise InvalidRequest("A parameter is not valid Unicode.") from None
         except (httpx.HTTPError, TimeoutError) as error:
             if reason := describe_tls_error(error):
                 raise Unavailable(

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Literal, Protocol
 from uuid import UUID, uuid4
 
-from intentlog.client.episode_watcher import Watcher
 from intentlog.client.http import Api
 from intentlog.client.outbox import Outbox
 from intentlog.client.queue import QueueTransport
@@ -49,7 +48,6 @@ class Session:
         else:
             api = self.api
             self.writers = Writers(lambda: api, token, timeout)
-        self.watcher = Watcher(lambda: self.api)
         self._phase_checks: dict[tuple[asyncio.AbstractEventLoop, int], Task[IntentInfo]] = {}
 
     @property

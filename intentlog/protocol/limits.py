@@ -28,7 +28,7 @@ REQUEST_BYTES_MAX = 32 * MIB
 BODY_BYTES_PER_SECOND_MIN = 4 * KIB
 PAGE_ITEMS_MAX = 1000
 PAGE_BYTES_MAX = 8 * MIB
-WATCHED_EPISODES_MAX = 1000  # In one request.
+HEARTBEAT_SECONDS = 5  # The longest silence in a stream of events that has nothing to say.
 
 GROUP_WRITES_MAX = 32  # In one queue entry.
 GROUP_BYTES_MAX = 256 * KIB

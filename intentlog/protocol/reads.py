@@ -9,7 +9,7 @@ from intentlog.protocol import errors, search, views
 from intentlog.protocol.fields import Count, Instant, Labels, Name
 from intentlog.protocol.id_prefix import Matches, PrefixQuery
 from intentlog.protocol.lifecycle import ShownStatus
-from intentlog.protocol.limits import MIB, NAME_CHARS_MAX, PAGE_ITEMS_MAX
+from intentlog.protocol.limits import NAME_CHARS_MAX, PAGE_ITEMS_MAX
 from intentlog.protocol.node_types import NODE_TYPES
 from intentlog.protocol.operation_types import AnySegmentType
 from intentlog.protocol.operations.append import Retention
@@ -21,8 +21,8 @@ from intentlog.protocol.wire import EpisodeKey, Receipt
 
 _EPISODE = "GET /v1/episodes/{episode_id}"
 
-_NAME = described(r"^[^\x00]+$", "a name that is not empty and has no NUL character")
-Agent = Annotated[str, Meta(max_length=NAME_CHARS_MAX, pattern=_NAME)]
+AGENT_PATTERN = described(r"^[^\x00]+$", "a name that is not empty and has no NUL character")
+Agent = Annotated[str, Meta(max_length=NAME_CHARS_MAX, pattern=AGENT_PATTERN)]
 Bound = Annotated[int, Meta(ge=-1, lt=1 << 53)]  # -1 is before the first segment.
 
 
@@ -120,13 +120,6 @@ FIND_EPISODES = Read(
     EpisodeFilter,
     Page[views.EpisodeInfo],
     "List the episodes that match a filter, newest first",
-)
-WATCH_EPISODES = Read(
-    "POST /v1/watch",
-    views.WatchRequest,
-    Page[views.EpisodeInfo],
-    "Find which of many episodes have changed",
-    body_bytes_max=MIB,
 )
 GET_EPISODE = Read(
     _EPISODE,

@@ -1,7 +1,7 @@
 """The request and result types of the core's reads."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 import msgspec
@@ -11,7 +11,6 @@ from intentlog.protocol.context import commitment
 from intentlog.protocol.errors import Erased, Problem
 from intentlog.protocol.fields import Name
 from intentlog.protocol.lifecycle import ENDED, UNFINISHED
-from intentlog.protocol.limits import WATCHED_EPISODES_MAX
 from intentlog.protocol.operations.append import Reference
 from intentlog.protocol.salts import hash_content
 from intentlog.protocol.wire import Receipt
@@ -80,19 +79,6 @@ class EpisodeInfo(msgspec.Struct, frozen=True):
         if self.status in UNFINISHED:
             return "Call `finish` first."
         return "It is finished, and will be sealed soon, if a sealer is running."
-
-
-class EpisodeSeen(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What a follower last saw of an episode."""
-
-    episode_id: UUID
-    segment_count: Annotated[int, msgspec.Meta(ge=-1, lt=1 << 53)]  # -1 if it has seen nothing.
-    node_count: Annotated[int, msgspec.Meta(ge=0, lt=1 << 53)]
-    closed: bool  # Whether its status was one that takes no more content.
-
-
-class WatchRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    episodes: Annotated[list[EpisodeSeen], msgspec.Meta(max_length=WATCHED_EPISODES_MAX)]
 
 
 class _WithContent(msgspec.Struct, frozen=True):

@@ -52,7 +52,6 @@ def scopes_for(method, route):
         "/v1/gates": {"read", "approve"},
         "/v1/episodes/{episode_id}/gates/{node_id}": {"read", "approve"},
         "/v1/search": {"read"},
-        "/v1/watch": {"read"},
         "/v1/state/commits/{commit_id}": {"read", "approve"},
         "/v1/state/commits/{commit_id}/preview": {"read", "approve"},
         "/v1/state/drafts/{draft_id}": {"read", "write"},

@@ -81,7 +81,7 @@ async def test_real_replies_match_and_every_list_pages(service):
             assert response.status_code == 200, response.text
             content = whole["paths"][route]["get"]["responses"]["200"]["content"]
             schema = content[response.headers["content-type"]]["schema"]
-            if schema.get("format") == "binary":
+            if schema.get("type") == "string":  # A file, or a stream of events.
                 return {}
             jsonschema_rs.validate(schema | {"components": components}, response.json())
             return response.json()
@@ -140,6 +140,9 @@ async def test_generated_requests_get_documented_replies(service):
                     case.path_parameters[name] = str(real[name])
                 for entry in case.body["entries"] if operation.path == "/v1/intents" else ():
                     entry["intent"]["episode"] = str(episode_id)
+                if operation.path.endswith("/follow"):  # It would wait for ever.
+                    case.query = {k: v for k, v in (case.query or {}).items() if k != "forever"}
+                    case.path_parameters["episode_id"] = str(ids["episode_id"])
             response = case.call(base_url=url, headers=headers)
             statuses.add(response.status_code)
             # A bad intent fails alone, in its own answer, and the request succeeds.

@@ -11,8 +11,7 @@ from intentlog.api import fair_semaphore
 from intentlog.api.fair_semaphore import FairSemaphore
 from intentlog.client import outbox_core
 from intentlog.protocol.queue import PARTITIONS
-from tests.support.api import bearer, http_to
-from tests.support.deployment import eventually, intent
+from tests.support.deployment import intent
 
 pytestmark = pytest.mark.slow
 
@@ -55,43 +54,6 @@ async def test_writes_to_all_partitions_share_a_few_connections(deployment, monk
     assert 1 < most <= 4
     for id_ in ids[::9]:
         assert await deployment.contents(id_) == [b"0", b"1", b"2"]
-
-
-async def test_followers_share_requests_and_each_gets_only_its_own_segments(deployment):
-    ids = [UUID(int=PARTITIONS + n) for n in range(100)]
-    await deployment.write(*(intent(id_, "open", agent="a") for id_ in ids))
-    other = await deployment.token("other")
-    async with deployment.serving(), Client.from_env(deployment.http_env) as log:
-        paths, polls, read = record_requests(log), [], log._session.api.read
-
-        async def noting(call, **options):
-            if call.path == "/v1/watch":
-                polls.append(len(call.body.episodes))
-            return await read(call, **options)
-
-        log._session.api.read = noting
-
-        async def follow(id_):
-            return [segment.text async for segment in log.episode(id_).follow()]
-
-        followers = [asyncio.create_task(follow(id_)) for id_ in ids]
-        await eventually(lambda: len(polls) > 6)
-        assert (set(polls), set(paths)) == ({len(ids)}, {"/v1/watch"})
-        for follower in followers[3:]:
-            follower.cancel()  # It must not take the shared request with it.
-        for n in range(3):
-            if n:
-                await log.episode(ids[n]).append(f"news {n}", index=False)
-            await log.episode(ids[n]).finish()
-        assert await asyncio.gather(*followers[:3]) == [[], ["news 1"], ["news 2"]]
-
-        seen = {"segment_count": 0, "node_count": 0, "closed": False}
-        asked = {"episodes": [seen | {"episode_id": str(id_)} for id_ in ids[1:]]}
-        async with http_to(deployment.env) as http:
-            changed = (await http.post("/v1/watch", json=asked)).json()["items"]
-            assert sorted(UUID(info["episode_id"]) for info in changed) == ids[1:3]
-            theirs = await http.post("/v1/watch", json=asked, headers=bearer(other))
-            assert theirs.json()["items"] == []
 
 
 async def test_a_client_retries_reads_and_writes_refused_under_overload(deployment, monkeypatch):

@@ -338,9 +338,6 @@ async def read_everything(caller):
     said, served = {}, set()
     for method, route, operation, body in read_routes():
         asked = [{"content": encode(one)} for one in ASKED.get(route, [{}])] if body else [{}]
-        if route == "/v1/watch":
-            unseen = {"segment_count": -1, "node_count": 0, "closed": False}
-            asked = [{"json": {"episodes": [unseen | {"episode_id": str(caller.episode_id)}]}}]
         if body and "ref" in body.__struct_fields__:
             asked += [{"json": {"ref": str(one)}} for one in caller.commit_ids[1::3]]
         for parameter in operation.get("parameters", ()):

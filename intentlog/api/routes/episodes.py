@@ -1,4 +1,4 @@
-"""The routes that accept writes, list and watch episodes, and make opaque episode keys."""
+"""The routes that accept writes, list episodes, and make opaque episode keys."""
 
 from typing import Annotated
 
@@ -21,14 +21,13 @@ from intentlog.protocol.reads import (
     GET_INTENT,
     LIST_EPISODES,
     OPAQUE_KEY,
-    WATCH_EPISODES,
     EpisodeFilter,
     EpisodeQuery,
     EpisodesQuery,
     IdsQuery,
     IntentQuery,
 )
-from intentlog.protocol.views import EpisodeInfo, IntentInfo, Page, WatchRequest
+from intentlog.protocol.views import EpisodeInfo, IntentInfo, Page
 from intentlog.protocol.wire import EpisodeKey, WriteRequest, WriteResponse, trace_fields
 from intentlog.stores.postgres import id_prefixes, opaque_keys, reads
 
@@ -77,13 +76,6 @@ async def find_episodes(caller: Caller, query: EpisodeFilter) -> Page[EpisodeInf
 async def _page(caller: Caller, only: EpisodeFilter) -> Page[EpisodeInfo]:
     found = await reads.episodes(caller.stores.database, caller.workspace_id, only)
     return Page(found, str(found[-1].episode_id) if len(found) == only.limit else None)
-
-
-@router.read(WATCH_EPISODES)
-async def watch_episodes(caller: Caller, query: WatchRequest) -> Page[EpisodeInfo]:
-    """Returns at once, with one page. An id that the workspace does not have is never in it."""
-    database = caller.stores.database
-    return Page(await reads.changed_episodes(database, caller.workspace_id, query.episodes), None)
 
 
 @router.read(GET_EPISODE)

@@ -34,12 +34,17 @@ async def list_segments(caller: Caller, query: SegmentsQuery) -> Page[Segment]:
 
     `tail` keeps only the last so many that match. `actor` goes into the retrieval record.
     """
+    info = await caller.episode(query.episode_id)
+    return await segment_page(caller, query, info.segment_count)
+
+
+async def segment_page(caller: Caller, query: SegmentsQuery, count: int) -> Page[Segment]:
+    """Read among the first `count` segments of an episode that is known to be the caller's."""
     episode_id, end, snapshot = query.episode_id, query.end, query.snapshot
-    info = await caller.episode(episode_id)
     wanted = SegmentQuery(
         query.cursor, end, snapshot, query.tail, query.type, query.agent, query.retention
     )
-    last = min(bound for bound in (info.segment_count - 1, end, snapshot) if bound is not None)
+    last = min(bound for bound in (count - 1, end, snapshot) if bound is not None)
     rows, after = await segments.page(caller.stores.database, episode_id, wanted, last, query.limit)
     items = await _views(caller.stores, rows, snapshot)
     tool = "get_episode_spine" if query.tail else "get_segment_range"

@@ -10,7 +10,7 @@ from intentlog.protocol.lifecycle import FIXED, PENDING_HITL
 from intentlog.protocol.outcomes import result_of
 from intentlog.protocol.reads import EpisodeFilter
 from intentlog.protocol.rows import NO_EPISODE, EpisodeRow, OutcomeRow, SealRow
-from intentlog.protocol.views import EpisodeInfo, EpisodeSeen, IntentInfo, Seal
+from intentlog.protocol.views import EpisodeInfo, IntentInfo, Seal
 from intentlog.stores.postgres import index_work, plain_hashes
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.episode_filters import page_query
@@ -80,29 +80,22 @@ async def episodes_by_id(database: Database, episode_ids: list[UUID]) -> list[Ep
     return [_episode_info(row) for row in await database.fetch(sql, episode_ids)]
 
 
-async def changed_episodes(
-    database: Database, workspace_id: int, seen: list[EpisodeSeen]
-) -> list[EpisodeInfo]:
-    """Return those of the episodes that are no longer as they were seen."""
-    rows = await database.fetch(
-        f"""
-        {_EPISODES} WHERE e.workspace_id = $1 AND e.id = ANY(ARRAY(
-            SELECT s.id
-            FROM unnest($2::uuid[], $3::bigint[], $4::bigint[], $5::bool[])
-                AS s (id, segment_count, node_count, closed)
-            WHERE (SELECT (n.segment_count, n.node_count, n.status::text = ANY($6::text[]))
-                          <> (s.segment_count, s.node_count, s.closed)
-                   FROM intentlog.episodes n WHERE n.id = s.id)
-        ))
+async def changed_episodes(database: Database, seen: list[EpisodeInfo]) -> list[int]:
+    """Return the positions in `seen` of the episodes that have grown or closed since."""
+    return await database.fetch_column(
+        """
+        SELECT s.n - 1 FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bool[])
+            WITH ORDINALITY AS s (id, segment_count, node_count, closed, n)
+        WHERE (SELECT (e.segment_count, e.node_count, e.status = ANY($5::text[]))
+                      <> (s.segment_count, s.node_count, s.closed)
+               FROM intentlog.episodes e WHERE e.id = s.id)
         """,
-        workspace_id,
         [each.episode_id for each in seen],
         [each.segment_count for each in seen],
         [each.node_count for each in seen],
-        [each.closed for each in seen],
+        [each.status in FIXED for each in seen],
         list(FIXED),
     )
-    return [_episode_info(row) for row in rows]
 
 
 async def segment_counts(database: Database, episode_ids: list[UUID]) -> dict[UUID, int]:
