@@ -2,13 +2,12 @@
 
 stack       owns a folder, and starts and stops the three servers together
 server      what the three share; postgres, redis and minio add what differs
-process     a child that does not outlive its owner
+process     a child that does not outlive its owner, thanks to a `watchdog`
 programs    picks the executables: from the cache, or failing that from the system
 cache       installs them once, by running `download`
 """
 
-from intentlog.local.ports import free_port
-from intentlog.local.server import Server
-from intentlog.local.stack import LocalStack
+import lazy_loader
 
-__all__ = ["LocalStack", "Server", "free_port"]
+# Each name in `__init__.pyi` is imported on first use, so `files` and `watchdog` need no extra.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,17 +5,23 @@ and renamed into place. It is built where it stays, under a lock, and counts onl
 marker. One that lacks the marker was interrupted, and is built again.
 """
 
-import asyncio
 import hashlib
 import os
 import platform
 import shutil
 import sys
-import time
 from pathlib import Path
 
-from intentlog.local.files import open_private, tail, try_lock, write_private
-from intentlog.local.process import POLL_SECONDS, Process
+from intentlog.local.files import (
+    cache_folder,
+    make_public_folder,
+    open_private,
+    tail,
+    try_lock,
+    wait_for_lock,
+    write_private,
+)
+from intentlog.local.process import Process
 from intentlog.protocol.errors import BadSetup
 
 # Major versions are pinned, since a data folder opens only under the one that made it.
@@ -23,15 +29,6 @@ PACKAGES = ("postgresql 18.*", "redis-server 8.*", "minio-server 2025.*")
 
 _INSTALL_SECONDS = 900
 _MARKER = "installed"
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("INTENTLOG_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    if os.geteuid() == 0:
-        # Postgres will run as another user, to whom root's home is closed.
-        return Path("/Library/Caches" if sys.platform == "darwin" else "/var/cache") / "intentlog"
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "intentlog"
 
 
 async def installed_programs() -> Path:
@@ -51,24 +48,19 @@ async def installed_programs() -> Path:
 
 
 async def _install_under_lock(prefix: Path) -> None:
-    _make_public_folder(prefix.parent)
+    make_public_folder(prefix.parent)
     lock = open_private(prefix.parent / "install.lock", os.O_RDWR)
     try:
         if not try_lock(lock):
             _notify("Waiting for another process to install the local servers...")
-            await _wait_for_lock(lock)
+            if not await wait_for_lock(lock, _INSTALL_SECONDS):
+                raise BadSetup(
+                    f"Another process has been installing for {_INSTALL_SECONDS} seconds."
+                )
         if not (prefix / _MARKER).exists():
             await _install(prefix)
     finally:
         os.close(lock)
-
-
-async def _wait_for_lock(lock: int) -> None:
-    deadline = time.monotonic() + _INSTALL_SECONDS
-    while not try_lock(lock):
-        if time.monotonic() > deadline:
-            raise BadSetup(f"Another process has been installing for {_INSTALL_SECONDS} seconds.")
-        await asyncio.sleep(POLL_SECONDS)
 
 
 async def _install(prefix: Path) -> None:
@@ -96,14 +88,6 @@ async def _install(prefix: Path) -> None:
     write_private(prefix / _MARKER, "\n".join(PACKAGES) + "\n")
     # Kept until now, so that an interrupted installation does not fetch everything again.
     shutil.rmtree(downloads, ignore_errors=True)
-
-
-def _make_public_folder(folder: Path) -> None:
-    """Create what is missing of a path, readable by all whatever the umask."""
-    for step in (*reversed(folder.parents), folder):
-        if not step.exists():
-            step.mkdir(exist_ok=True)
-            step.chmod(0o755)
 
 
 def _notify(message: str) -> None:

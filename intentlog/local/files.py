@@ -1,11 +1,32 @@
-"""Private files, file locks and log tails."""
+"""The cache's folder, private files, file locks and log tails."""
 
+import asyncio
 import fcntl
 import os
+import sys
+import time
 from pathlib import Path
 
+_LOCK_POLL_SECONDS = 0.02
 _TAIL_BYTES = 4096
 _TAIL_LINES = 15
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("INTENTLOG_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    if os.geteuid() == 0:
+        # Postgres will run as another user, to whom root's home is closed.
+        return Path("/Library/Caches" if sys.platform == "darwin" else "/var/cache") / "intentlog"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "intentlog"
+
+
+def make_public_folder(folder: Path) -> None:
+    """Create what is missing of a path, readable by all whatever the umask."""
+    for step in (*reversed(folder.parents), folder):
+        if not step.exists():
+            step.mkdir(exist_ok=True)
+            step.chmod(0o755)
 
 
 def open_private(path: Path, flags: int) -> int:
@@ -42,6 +63,16 @@ def try_lock(descriptor: int) -> bool:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    return True
+
+
+async def wait_for_lock(descriptor: int, seconds: float) -> bool:
+    """Take the lock, or return False if it is still someone else's after `seconds`."""
+    deadline = time.monotonic() + seconds
+    while not try_lock(descriptor):
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(_LOCK_POLL_SECONDS)
     return True
 
 

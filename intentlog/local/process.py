@@ -23,14 +23,12 @@ from typing import Any, Self
 import psutil
 
 from intentlog.local.files import open_private, try_lock
+from intentlog.local.watchdog import Watchdog
 from intentlog.protocol.errors import BadSetup
 
 POLL_SECONDS = 0.02
 _STOP_SECONDS = 15
 _KILL_SECONDS = 10
-
-# Linux's parent-death signal would do, but it fires when the starting *thread* ends.
-_WATCHDOG = 'read -r _; kill -s "$1" "$2"'
 
 
 class Process:
@@ -40,13 +38,7 @@ class Process:
         self.pid = child.pid
         self._child = child
         self._stop_signal = stop_signal
-        self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, "intentlog-watchdog", stop_signal.name[3:], str(self.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._watchdog = Watchdog(child.pid, stop_signal)
 
     @classmethod
     async def start(
@@ -92,10 +84,8 @@ class Process:
     def exit_code(self) -> int | None:
         """How the child ended, or None while it runs."""
         code = self._child.poll()
-        if code is not None and self._watchdog.returncode is None:
-            # The pid is free for reuse now, and the watchdog must not signal its next holder.
-            self._watchdog.kill()
-            self._watchdog.communicate(timeout=_KILL_SECONDS)
+        if code is not None:
+            self._watchdog.cancel()
         return code
 
     async def wait(self, seconds: float) -> int | None:
@@ -161,11 +151,11 @@ def _kill_tree(parent: psutil.Process) -> None:
         with suppress(psutil.NoSuchProcess):
             member.kill()
     deadline = time.monotonic() + _KILL_SECONDS
-    while any(map(_is_alive, tree)) and time.monotonic() < deadline:
+    while any(map(is_alive, tree)) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
