@@ -15,8 +15,9 @@ from hypothesis import settings
 
 from intentlog import Client
 from intentlog.cli import collect_garbage_seldom
+from intentlog.testing.blocking import run
 from intentlog.testing.servers import servers as real_servers
-from intentlog.testing.service import service as service_process
+from intentlog.testing.service import service_env, start_service
 from tests.support.deployment import Deployment, empty_deployment_env
 from tests.support.processes import Processes
 from tests.support.speedups import make_logins_cheap, memory_disk, small_ca_bundle, with_temp_dir
@@ -41,11 +42,12 @@ _numbers = itertools.count()
 def pytest_collection_modifyitems(items):
     """Slow tests go first, so that no long one is left for the end.
 
-    Those on the shared service go last, so that it does not idle beside all the others.
+    Those on the shared service or the plugin's go last, so that neither idles beside the others.
     """
 
     def order(item):
         shared = "workspace" in item.fixturenames and not needs_own_deployment(item)
+        shared |= "intentlog_service" in item.fixturenames
         return shared, not item.get_closest_marker("slow")
 
     items.sort(key=order)
@@ -91,9 +93,14 @@ async def service(deployment):
 @pytest.fixture(scope="session")
 def shared_service(scratch):
     """The settings of a service like the pytest plugin's: a process, with servers of its own."""
-    with with_temp_dir(scratch, service_process(scratch, "auto", "keyword")) as env:
+    with with_temp_dir(scratch, real_servers()) as stores:
+        env = service_env(stores, scratch, "keyword")
         make_logins_cheap(env["INTENTLOG_POSTGRES_URL"])
-        yield env
+        process = run(start_service(env, scratch / "service.log"))
+        try:
+            yield env
+        finally:
+            run(process.stop())
 
 
 @pytest.fixture
