@@ -117,8 +117,7 @@ def _add_contract(operation: Json, contract: _Contract, schemas: dict[Any, Json]
         if kind is bytes:
             return {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
         if data := _event_type(kind):
-            stream = {"schema": {"type": "string"}, "x-event-data": schemas[data]}
-            return {event_stream.MEDIA_TYPE: stream}
+            return {event_stream.MEDIA_TYPE: {"schema": _event_schema(schemas[data])}}
         return {"application/json": {"schema": schemas[kind]}}
 
     operation["summary"] = contract.summary
@@ -149,6 +148,12 @@ def _add_contract(operation: Json, contract: _Contract, schemas: dict[Any, Json]
 
 def _event_type(kind: Any) -> Any:
     return get_args(kind)[0] if get_origin(kind) is event_stream.Events else None
+
+
+def _event_schema(data: Json) -> Json:
+    """Describe one event of a stream. Its `end` and its `error` have other data."""
+    fields = {name: {"type": "string"} for name in ("event", "id", "data")}
+    return {"type": "object", "properties": fields, "x-event-data": data}
 
 
 def _adjust_parameter(parameter: Json) -> None:

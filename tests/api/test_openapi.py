@@ -81,7 +81,7 @@ async def test_real_replies_match_and_every_list_pages(service):
             assert response.status_code == 200, response.text
             content = whole["paths"][route]["get"]["responses"]["200"]["content"]
             schema = content[response.headers["content-type"]]["schema"]
-            if schema.get("type") == "string":  # A file, or a stream of events.
+            if response.headers["content-type"] != "application/json":  # A file, or events.
                 return {}
             jsonschema_rs.validate(schema | {"components": components}, response.json())
             return response.json()

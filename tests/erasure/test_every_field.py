@@ -8,9 +8,11 @@ from pathlib import Path
 from secrets import token_hex
 from uuid import UUID, uuid4
 
+import httpx
 import msgspec
 import pytest
 
+from intentlog.api.event_stream import HEARTBEAT
 from intentlog.coordinator.worker import Worker
 from intentlog.features.calls.rules import RecordModelCall, RecordToolCall
 from intentlog.features.checkpoints.reads import HideThread
@@ -158,6 +160,15 @@ class Caller(Markers):
         )
         assert response.status_code == 200, response.text
         return self._kept(response.json())
+
+    async def request(self, method, path, **options):
+        """Read a stream of events only until it has caught up."""
+        async with self.http.stream(method, path, **options) as response:
+            content = b""
+            async for chunk in response.aiter_bytes():
+                if (content := content + chunk).endswith(HEARTBEAT):
+                    break
+        return httpx.Response(response.status_code, content=content)
 
     async def post(self, path, body):
         response = await self.http.post(path, content=encode(body))
@@ -326,10 +337,10 @@ async def send_markers_in_reads(caller):
         path = paths_to(route, caller)[0]
         for name in text_parameters(operation):
             if f"?{name}" not in PERMANENT_FIELDS:
-                await caller.http.request(method, path, params={name: caller.text(f"?{name}")})
+                await caller.request(method, path, params={name: caller.text(f"?{name}")})
         for name, value in caller.examples(body) if body else ():
             asked = ASKED.get(route, [{}])[0] | {name: value}
-            response = await caller.http.request(method, path, content=encode(asked))
+            response = await caller.request(method, path, content=encode(asked))
             assert response.status_code < 500, (route, name, response.text)
 
 
@@ -347,7 +358,7 @@ async def read_everything(caller):
                 asked = [{"params": {name: one}} for one in values]
         for path in paths_to(route, caller):
             for options in asked:
-                response = await caller.http.request(method, path, **options)
+                response = await caller.request(method, path, **options)
                 assert response.status_code < 500, (path, response.text)
                 served |= {route} if response.status_code == 200 else set()
                 said[route] = said.get(route, b"") + response.content
