@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist load --maxschedchunk 1
 
-.PHONY: demo dev test test-all lint chaos bench
+.PHONY: demo dev test test-all lint chaos bench typescript test-typescript
 
 demo: $(VENV)/.server  ## A guided run on a throwaway stack. FILE=chat.json records your own.
 	@$(BIN)/intentlog demo $(if $(FILE),"$(FILE)")
@@ -21,6 +21,12 @@ test: $(VENV)/.astp  ## Every feature, in a few minutes. ARGS="-k seal" goes to 
 
 test-all: $(VENV)/.astp  ## Those, and the slow tests: the crash matrix, upgrades, chaos and more
 	$(PYTEST) $(ARGS)
+
+typescript: $(VENV)/.server  ## Build the TypeScript client's tarball, in clients/typescript/
+	cd clients/typescript && npm install && PYTHON="$(abspath $(BIN)/python)" npm pack
+
+test-typescript: $(VENV)/.astp  ## Its linter, types and tests, which test-all includes
+	$(PYTEST) tests/typescript $(ARGS)
 
 chaos: $(VENV)/.dev  ## Random faults against real processes: make chaos SECONDS=1800 SEED=7
 	$(BIN)/python -m tests.chaos --seconds $(or $(SECONDS),300) $(if $(SEED),--seed $(SEED))

@@ -1,0 +1,106 @@
+/** Follow an episode over server-sent events, and resume a stream that breaks. */
+
+import type { IncomingMessage } from "node:http";
+import { createParser, type EventSourceMessage } from "eventsource-parser";
+import { withContent } from "./content.js";
+import { BadSetup, errorFrom, isProblem, Unavailable } from "./errors.js";
+import type { Http, Request } from "./http.js";
+import { parseJson } from "./json.js";
+import { CONTENT_BYTES_MAX } from "./limits.js";
+import { retryDelay } from "./retries.js";
+import { fillRoute, type Session } from "./session.js";
+import { now } from "./time.js";
+import type { CallOptions, Query, Schemas, Segment } from "./types.js";
+
+const ROUTE = "/v1/episodes/{episode_id}/follow";
+const SILENCE_SECONDS = 20; // The service sends a comment every 5 s.
+const EVENT_CHARS_MAX = 2 * CONTENT_BYTES_MAX; // Base64 adds a third.
+
+export type FollowOptions = Query<typeof ROUTE> & CallOptions;
+
+export async function* follow(
+  session: Session,
+  episode_id: string,
+  { timeout_seconds = Infinity, signal, ...query }: FollowOptions,
+): AsyncGenerator<Segment> {
+  const { http } = session;
+  const headers: Record<string, string> = { accept: "text/event-stream" };
+  const path = fillRoute(ROUTE, { episode_id }, query);
+  const seconds = Math.min(SILENCE_SECONDS, session.timeoutSeconds);
+  const request: Request = { method: "GET", path, headers, seconds, signal, pool: "streams" };
+
+  // A service that has never answered is more likely a wrong address than an outage.
+  let opened: IncomingMessage | undefined = await http.retrying(
+    { seconds: session.timeoutSeconds, signal },
+    () => http.open(request),
+  );
+  let outage: { since: number; attempts: number } | undefined;
+  for (;;) {
+    try {
+      for await (const events of eventsOf(http, opened ?? (await http.open(request)), signal)) {
+        for (const { event, id, data } of events) {
+          signal?.throwIfAborted();
+          if (event === "end") return;
+          if (event === "error") throw problemIn(data);
+          if (event === "segment") yield segmentIn(data);
+          if (id) headers["last-event-id"] = id;
+        }
+        if (events.length > 0 || (outage && now() - outage.since > SILENCE_SECONDS)) {
+          outage = undefined;
+        }
+      }
+      throw new Unavailable("The service ended the stream early, as it does when it stops.");
+    } catch (error) {
+      if (!(error instanceof Unavailable)) throw error;
+      opened = undefined;
+      if (!outage)
+        session.warn(`Waiting to follow episode ${episode_id} further. ${error.message}`);
+      outage ??= { since: now(), attempts: 0 };
+      if (now() - outage.since >= timeout_seconds) throw error;
+      await http.sleep(retryDelay(error, outage.attempts++, Math.random()), signal);
+    }
+  }
+}
+
+/** Yield the events that each chunk completes. The next chunk is read only when they are taken. */
+async function* eventsOf(
+  http: Http,
+  response: IncomingMessage,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<EventSourceMessage[]> {
+  if (!response.headers["content-type"]?.startsWith("text/event-stream")) {
+    response.destroy();
+    throw http.unexpected(response);
+  }
+  const events: EventSourceMessage[] = [];
+  const parser = createParser({
+    maxBufferSize: EVENT_CHARS_MAX,
+    onEvent: (event) => events.push(event),
+    onError: ({ type }) => {
+      if (type === "max-buffer-size-exceeded") throw unreadableEvent();
+    },
+  });
+  const decoder = new TextDecoder();
+  for await (const chunk of http.chunks({ seconds: SILENCE_SECONDS, signal }, response)) {
+    parser.feed(decoder.decode(chunk, { stream: true }));
+    yield events.splice(0);
+  }
+}
+
+function segmentIn(data: string): Segment {
+  const segment = parseJson(data) as Schemas["Segment"] | undefined;
+  if (typeof segment?.sequence_index !== "number") throw unreadableEvent();
+  return withContent(segment);
+}
+
+function problemIn(data: string): Error {
+  const problem = parseJson(data);
+  return isProblem(problem) ? errorFrom(problem) : unreadableEvent();
+}
+
+function unreadableEvent(): Error {
+  return new BadSetup(
+    "The stream has an event that intentlog does not send. The segments before it are whole. " +
+      "Check INTENTLOG_URL, and any proxy in between.",
+  );
+}
