@@ -11,8 +11,9 @@ from pathlib import Path
 from intentlog.local import LocalStack, free_port
 from intentlog.stores.redis import Queue
 from tests.chaos.supervised import SupervisedProcess
-from tests.chaos.workload import CLIENTS
+from tests.chaos.workload import CLIENTS, NODE_CLIENT
 from tests.support.proxy import Proxy
+from tests.typescript import package
 
 ROOT = Path(__file__).parents[2]
 
@@ -51,6 +52,7 @@ class Cluster:
 
     def __init__(self, folder, product, failures):
         self.journals = folder / "journals"
+        self.node_client = None  # Its program, where Node.js can run it.
         self._logs = folder / "logs"
         self._failures = failures
         self._outages = 0
@@ -73,6 +75,8 @@ class Cluster:
         cluster.journals.mkdir()
         cluster.agent_journal = folder / "agent.jsonl"
         cluster._logs.mkdir()
+        if not package.why_unusable():
+            cluster.node_client = await asyncio.to_thread(package.program, "chaos-client")
         async with cluster._cleanup:
             await cluster._start_stores()
             await cluster._start_service(settings)
@@ -143,6 +147,9 @@ class Cluster:
             )
             for name in CLIENTS
         ]
+        if self.node_client:
+            arguments = [self.node_client, seed, self.journals, NODE_CLIENT, "{run}"]
+            self.clients.append(self._supervise(NODE_CLIENT, arguments, http, shutil.which("node")))
         scopes = ("--scope", "read,write,erase")
         own = {
             "INTENTLOG_TOKEN": await self._set_up(
@@ -159,10 +166,10 @@ class Cluster:
             raise WaitTimedOut(f"`intentlog {' '.join(arguments)}` exited with {code}: {output}")
         return output
 
-    def _supervise(self, name, arguments, env=None):
+    def _supervise(self, name, arguments, env=None, program=sys.executable):
         env = self.env | (env or {})
         process = SupervisedProcess(
-            name, arguments, env, self._logs, self._failures, self._store_was_down_since
+            name, [program, *arguments], env, self._logs, self._failures, self._store_was_down_since
         )
         self._cleanup.push_async_callback(_cancel, asyncio.create_task(process.supervise()))
         return process

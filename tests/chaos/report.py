@@ -17,6 +17,7 @@ class Report:
     faults: Counter = field(default_factory=Counter)
     takeovers: dict = field(default_factory=dict)  # Lists of seconds, by the kind of fault.
     findings: Findings | None = None  # The checker's. None if the run never got that far.
+    node_client: str = "not run"
     product_check: str = "not run"
     failures: list = field(default_factory=list)  # The run's own: crashes and time-outs.
 
@@ -43,6 +44,7 @@ class Report:
                 }
                 for kind, seconds in sorted(self.takeovers.items())
             },
+            "node_client": self.node_client,
             "intentlog_check": self.product_check,
             "failures": [*self.failures, *findings.examples],
         }

@@ -11,6 +11,7 @@ from tests.chaos.faults import inject
 from tests.chaos.report import Report
 from tests.chaos.schedule import PACES, rounds
 from tests.chaos.takeover import TakeoverTimer
+from tests.typescript import package
 
 _STOP_SECONDS = 30
 
@@ -28,6 +29,7 @@ async def run(folder, seed, seconds, pace, *, product=ROOT, converge_seconds=Non
     settings = PACES[pace].settings
     try:
         async with Cluster.running(folder, product, seed, settings, report.failures) as cluster:
+            report.node_client = package.why_unusable() or "ran"
             with (folder / "logs/faults.log").open("w", buffering=1) as fault_log:
                 await _cause_faults(cluster, report, timed, fault_log)
             await _converge(cluster, report, converge_seconds)

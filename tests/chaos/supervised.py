@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import sys
 import time
 from contextlib import asynccontextmanager
 
@@ -16,7 +15,7 @@ _STORE_OUT_OF_REACH = 3
 
 class SupervisedProcess:
     def __init__(self, name, arguments, env, folder, failures, store_was_down_since):
-        """`arguments` are Python's. In them, `{run}` counts the starts."""
+        """`arguments` start with the program. In them, `{run}` counts the starts."""
         self.name = name
         self._arguments = arguments
         self._env = env
@@ -90,7 +89,7 @@ class SupervisedProcess:
         self._log_offset = self._log.stat().st_size if self._log.exists() else 0
         arguments = [str(word).replace("{run}", str(self._starts)) for word in self._arguments]
         self._process = await Process.start(
-            [sys.executable, *arguments],
+            arguments,
             pid_file=self._folder / f"{self.name}.pid",
             log=self._log,
             stop_signal=signal.SIGKILL,  # Its watchdog's, should the run itself be killed.

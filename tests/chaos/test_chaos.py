@@ -7,10 +7,13 @@ import sys
 
 import pytest
 
+from tests.chaos.checker import journal
 from tests.chaos.cluster import ROOT
 from tests.chaos.mutations import MUTATIONS, PACKAGE, Edit, copy_with
 from tests.chaos.run import run
 from tests.chaos.schedule import KINDS, PACES, rounds
+from tests.chaos.workload import NODE_CLIENT
+from tests.typescript import package
 
 
 # Far more than it takes, so that a run that is stuck gives its own account of why.
@@ -35,6 +38,16 @@ async def test_no_write_is_lost_or_damaged_under_any_kind_of_fault(tmp_path):
         *("agent_turns", "erased_subjects", "compacted_objects"),
     ):
         assert report.findings.checked[what] > 0, what
+    if why := package.why_unusable():
+        pytest.skip(f"The run passed, but without the Node client. {why}")
+    of_node = [
+        call
+        for folder in (tmp_path / "journals").iterdir()
+        for client_run in journal.read(folder)
+        if client_run.client == NODE_CLIENT
+        for call in client_run.made("append")
+    ]
+    assert any(call.receipt for call in of_node) and any(call.refusal for call in of_node)
 
 
 def test_the_checker_imports_nothing_from_intentlog():

@@ -4,6 +4,7 @@ import random
 from typing import NamedTuple
 
 CLIENTS = ("queue-0", "queue-1", "http-0", "http-1")
+NODE_CLIENT = "node-0"  # Its workload is in clients/typescript/test/support.
 
 # Each client writes to this many episodes of its own at a time, and to one that all of them share.
 PRIVATE_TRACKS = 2
@@ -40,7 +41,8 @@ def writes(seed, episode_key, client, client_run):
         write = Write(f"{name} {text}".encode(), key, indexed)
         roll = rng.random()
         if step % 10 == 9:  # In a shared episode, the clients race to make this same write.
-            yield Write(f"{episode_key} common {step}".encode(), f"common/{step}", indexed)
+            # Never indexed: the Node client, whose random choices differ, must send it alike.
+            yield Write(f"{episode_key} common {step}".encode(), f"common/{step}")
         elif roll < 0.15:
             yield Write(f"{name} run {client_run} {text}".encode(), None, indexed)
         elif roll < 0.17:
