@@ -13,7 +13,8 @@ import { now } from "./time.js";
 import type { CallOptions, Query, Schemas, Segment } from "./types.js";
 
 const ROUTE = "/v1/episodes/{episode_id}/follow";
-const SILENCE_SECONDS = 20; // The service sends a comment every 5 s.
+const LAST_ID = "last-event-id";
+const SILENCE_SECONDS = 20; // The service sends a heartbeat every 5 s.
 const EVENT_CHARS_MAX = 2 * CONTENT_BYTES_MAX; // Base64 adds a third.
 
 export type FollowOptions = Query<typeof ROUTE> & CallOptions;
@@ -36,38 +37,37 @@ export async function* follow(
   );
   let outage: { since: number; attempts: number } | undefined;
   for (;;) {
+    const askedAt = headers[LAST_ID];
     try {
-      for await (const events of eventsOf(http, opened ?? (await http.open(request)), signal)) {
-        for (const { event, id, data } of events) {
-          signal?.throwIfAborted();
-          if (event === "end") return;
-          if (event === "error") throw problemIn(data);
-          if (event === "segment") yield segmentIn(data);
-          if (id) headers["last-event-id"] = id;
-        }
-        if (events.length > 0 || (outage && now() - outage.since > SILENCE_SECONDS)) {
-          outage = undefined;
-        }
+      const response = opened ?? (await http.open(request));
+      opened = undefined;
+      for await (const { event, id, data } of eventsOf(http, response, signal)) {
+        signal?.throwIfAborted();
+        if (event === "error") throw problemIn(data);
+        outage = undefined;
+        if (event === "segment") yield segmentIn(data);
+        if (id) headers[LAST_ID] = id;
       }
-      throw new Unavailable("The service ended the stream early, as it does when it stops.");
+      // The end may have waited in a buffer while the caller was busy, and an erasure come since.
+      if (headers[LAST_ID] === askedAt) return;
     } catch (error) {
       if (!(error instanceof Unavailable)) throw error;
-      opened = undefined;
-      if (!outage)
+      if (!outage) {
         session.warn(`Waiting to follow episode ${episode_id} further. ${error.message}`);
-      outage ??= { since: now(), attempts: 0 };
+        outage = { since: now(), attempts: 0 };
+      }
       if (now() - outage.since >= timeout_seconds) throw error;
       await http.sleep(retryDelay(error, outage.attempts++, Math.random()), signal);
     }
   }
 }
 
-/** Yield the events that each chunk completes. The next chunk is read only when they are taken. */
+/** Yield the events before `end`. The next chunk is read only once the last one's are taken. */
 async function* eventsOf(
   http: Http,
   response: IncomingMessage,
   signal: AbortSignal | undefined,
-): AsyncGenerator<EventSourceMessage[]> {
+): AsyncGenerator<EventSourceMessage> {
   if (!response.headers["content-type"]?.startsWith("text/event-stream")) {
     response.destroy();
     throw http.unexpected(response);
@@ -82,9 +82,15 @@ async function* eventsOf(
   });
   const decoder = new TextDecoder();
   for await (const chunk of http.chunks({ seconds: SILENCE_SECONDS, signal }, response)) {
+    // The parser drops an event that has no data, as the standard says to.
+    if (chunk.includes("event: heartbeat\n")) events.push({ event: "heartbeat", data: "" });
     parser.feed(decoder.decode(chunk, { stream: true }));
-    yield events.splice(0);
+    for (const event of events.splice(0)) {
+      if (event.event === "end") return;
+      yield event;
+    }
   }
+  throw new Unavailable("The service's stream of events stopped. Nothing is missed.");
 }
 
 function segmentIn(data: string): Segment {

@@ -60,15 +60,29 @@ test("each segment comes as it commits, and again once it is erased", async (t) 
   }
 });
 
+test("an erasure is reported though it comes after the service has sent the end", async (t) => {
+  const episode = await connect(t).openEpisode({ agent: "tester" });
+  const { node_id } = await episode.append("4242");
+  await episode.finish();
+  await episode.waitSealed();
+  const seen = [];
+  for await (const { text } of episode.follow()) {
+    seen.push(text);
+    if (text) await episode.write({ kind: "erase", node_id, authority: "a", request_id: "r" });
+  }
+  assert.deepEqual(seen, ["4242", null]);
+});
+
 test("a broken stream is resumed, with no segment missed or repeated", async (t) => {
   const warnings: string[] = [];
   const { proxy, episode, direct } = await FaultProxy.start(t, { warn: (m) => warnings.push(m) });
   await Promise.all([...numbers(5).map((text) => direct.append(text)), direct.finish()]);
   const outage = [loseRequest, replyWith(502), errorEvent("unavailable")];
-  proxy.next(cutShort("disconnect"), ...outage, cutShort("end"));
+  const idle = replyWith(200, EVENTS, "event: heartbeat\n\n");
+  proxy.next(cutShort("disconnect"), ...outage, cutShort("end"), idle);
   const texts = (await listed(episode.follow())).map((segment) => segment.text);
   assert.deepEqual(texts, numbers(5));
-  assert.equal(warnings.length, 2);
+  assert.equal(warnings.length, 3); // One for each outage. A segment or a heartbeat ends one.
 });
 
 test("following ends at a final error, a long outage, a signal or a close", async (t) => {
