@@ -48,6 +48,7 @@ from .features.gates.model import (
 )
 from .features.calls.model import (
     CallInfo as CallInfo,
+    CallTotals as CallTotals,
     ModelCall as ModelCall,
     ModelInput as ModelInput,
     ToolCall as ToolCall,
@@ -55,6 +56,7 @@ from .features.calls.model import (
 from .features.subjects.model import SubjectErasure as SubjectErasure
 from .features.subjects.verify import verify_receipt as verify_receipt
 from .features.threads.model import Message as Message, ThreadInfo as ThreadInfo
+from .protocol.messages.model import ChatMessage as ChatMessage
 from .protocol.verify.proof import verify_proof as verify_proof
 from .protocol.search import (
     Hit as Hit,

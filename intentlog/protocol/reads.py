@@ -76,6 +76,7 @@ class SegmentsQuery(EpisodeQuery):
     agent: Agent | None = None
     retention: Retention | None = None
     actor: Agent | None = None
+    parse: bool = False
 
 
 class OneSegmentQuery(NodeQuery):

@@ -10,14 +10,11 @@ from typing import NamedTuple
 
 from intentlog.protocol import charsets
 from intentlog.protocol.formats import LEVEL_2
-from intentlog.protocol.message_text import extract_text
+from intentlog.protocol.messages.reading import MESSAGE_MEDIA_TYPE, read_item
 from intentlog.protocol.operation_types import SECTION_SPLITTERS, TEXT_EXTRACTORS
 from intentlog.protocol.staleness import Section
 
-# One chat message, kept whole as a JSON object.
-MESSAGE_MEDIA_TYPE = "application/vnd.intentlog.message+json"
-
-_EXTRACTORS = {MESSAGE_MEDIA_TYPE: extract_text, **TEXT_EXTRACTORS}
+_EXTRACTORS = {MESSAGE_MEDIA_TYPE: lambda item: str(read_item(item)), **TEXT_EXTRACTORS}
 _CHARS_PER_JSON_BYTE_MAX = 5  # `1e15,` is read as `1000000000000000.0, `.
 
 PASSAGE_CHARS_MAX = 800

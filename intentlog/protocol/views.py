@@ -5,12 +5,15 @@ from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from intentlog.protocol import charsets
 from intentlog.protocol.context import commitment
 from intentlog.protocol.errors import Erased, Problem
 from intentlog.protocol.fields import Name
 from intentlog.protocol.lifecycle import ENDED, UNFINISHED
+from intentlog.protocol.messages.model import ChatMessage
+from intentlog.protocol.messages.reading import read_stored
 from intentlog.protocol.operations.append import Reference
 from intentlog.protocol.salts import hash_content
 from intentlog.protocol.wire import Receipt
@@ -101,6 +104,11 @@ class _WithContent(msgspec.Struct, frozen=True):
         declared = charsets.decode(self.content, self.media_type) if self.media_type else None
         return self.content.decode(errors="replace") if declared is None else declared
 
+    @property
+    def message(self) -> ChatMessage | None:
+        """Its role, text, reasoning, calls and results, if it is a chat message in any format."""
+        return read_stored(self.content, self.media_type)
+
     def _bytes_to_hash(self, content: bytes | str) -> bytes:
         if self.erased:
             raise Erased(
@@ -125,6 +133,7 @@ class Segment(_WithContent, frozen=True):
     claimed_at_ms: int | None
     superseded_by: SegmentRef | None = None
     salt: bytes | None = None
+    parsed: ChatMessage | UnsetType = UNSET  # Its `message`, for a reader that asked for `parse`.
 
     def hash_of(self, content: bytes | str) -> str:
         """Return a hash that equals `content_hash` only if this is the segment's content."""

@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from intentlog import Client
-from intentlog.protocol.text import MESSAGE_MEDIA_TYPE
+from intentlog.protocol.messages.reading import MESSAGE_MEDIA_TYPE
 from intentlog.protocol.trust.keys import public_identity
 from intentlog.protocol.verify.proof import verify_proof
 from intentlog.stores.postgres import tokens, trust
@@ -26,7 +26,8 @@ async def test_content_is_escaped_and_a_token_gets_only_its_scopes(service, page
         )
         await episode.submit(huge, index=False)
         await episode.submit(b"\xff\x00")
-        message = json.dumps({"role": "user", "content": "two\nlines"})
+        call = {"function": {"name": MARKUP, "arguments": "x" * 9000}}
+        message = json.dumps({"role": "user", "content": "two\nlines", "tool_calls": [call]})
         await episode.submit(message, media_type=MESSAGE_MEDIA_TYPE)
         for number in range(4, 27):
             await episode.submit(f"step {number}")
@@ -60,10 +61,13 @@ async def test_content_is_escaped_and_a_token_gets_only_its_scopes(service, page
     await expect(segments).to_have_count(25)
     await expect(segments.nth(0).locator("pre")).to_have_text(tamed)
     assert await segments.nth(1).locator("pre").text_content() == huge[:600]
-    await button(page, "Show more").click()
+    await button(segments.nth(1), "Show more").click()
     assert await segments.nth(1).locator("pre").text_content() == huge[:24_000]
     await expect(segments.nth(2)).to_contain_text("2 bytes that are not text")
-    assert await segments.nth(3).locator("pre").text_content() == "two\nlines"
+    await expect(segments.nth(3).locator("pre")).to_have_text(["two\nlines", "x" * 1500])
+    await expect(segments.nth(3).locator(".call code")).to_have_text(MARKUP)
+    await button(segments.nth(3), "Show more").press("Enter")
+    await expect(segments.nth(3).locator(":focus")).to_have_text("x" * 9000)
     await expect(page.locator("main img, main script")).to_have_count(0)
     await expect(page.locator("button", has_text="Erase")).to_have_count(0)
     await segments.nth(1).locator("summary").click()

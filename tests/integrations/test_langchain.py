@@ -16,8 +16,8 @@ from langgraph.types import Command
 from intentlog import OutcomeUnknown, SyncClient
 from intentlog.integrations.langchain import IntentlogHandler, NotRecorded
 from intentlog.protocol.limits import CONTENT_BYTES_MAX
+from intentlog.protocol.messages.reading import MESSAGE_MEDIA_TYPE
 from intentlog.protocol.rows import NO_EPISODE
-from intentlog.protocol.text import MESSAGE_MEDIA_TYPE
 from tests.integrations.agents import (
     FakeRetriever,
     ScriptedModel,

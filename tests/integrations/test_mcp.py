@@ -9,7 +9,7 @@ from mcp import Client, StdioServerParameters
 import intentlog
 from intentlog.cli.commands import mcp as command
 from intentlog.integrations.mcp.tools import PAGE_CHARS_MAX, make_server
-from intentlog.protocol.text import MESSAGE_MEDIA_TYPE
+from intentlog.protocol.messages.reading import MESSAGE_MEDIA_TYPE
 from tests.support.deployment import eventually
 from tests.support.proxy import Proxy
 

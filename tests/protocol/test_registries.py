@@ -8,6 +8,7 @@ import pytest
 
 import intentlog
 from intentlog import registry, state
+from intentlog.features.calls.rules import RecordModelCall, RecordToolCall
 from intentlog.features.gates import hashes
 from intentlog.features.gates.model import Decision
 from intentlog.features.gates.rules import DecideGate, RaiseGate
@@ -28,11 +29,13 @@ def test_the_lock_order_is_the_released_one():
     """Add new contexts here. Never change a number: two releases would deadlock in an upgrade."""
     contexts = {op.__struct_config__.tag: op.batch_context for op in OPERATIONS}
     contexts["open"] = Open("agent", thread="t").batch_context
+    for call in (RecordModelCall, RecordToolCall):
+        contexts[call.__struct_config__.tag] = call(ref=uuid4()).batch_context
     orders = {tag: context.lock_order for tag, context in contexts.items() if context}
     assert orders == {
         "open": 10,
         **dict.fromkeys(("message", "message_context", "message_data"), 20),
-        **dict.fromkeys(("checkpoint", "session_add"), 20),
+        **dict.fromkeys(("checkpoint", "session_add", "model_call", "tool_call"), 20),
         "session_remove": 30,
         "document": 40,
         **dict.fromkeys(("commit", "govern", "ingest", "review", "release"), 100),

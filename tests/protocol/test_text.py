@@ -6,7 +6,8 @@ import pytest
 
 from intentlog.protocol import charsets
 from intentlog.protocol.formats import LEVEL_1, LEVEL_2
-from intentlog.protocol.text import MESSAGE_MEDIA_TYPE, readable
+from intentlog.protocol.messages.reading import MESSAGE_MEDIA_TYPE
+from intentlog.protocol.text import readable
 from tests.support.passages import passages, passages_in_layout_1
 
 

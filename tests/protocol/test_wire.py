@@ -13,8 +13,9 @@ from intentlog import IntentlogError, InvalidRequest, TooLarge, UnsupportedVersi
 from intentlog.protocol.errors import Problem
 from intentlog.protocol.ids import random_ids
 from intentlog.protocol.limits import CONTENT_BYTES_MAX
+from intentlog.protocol.messages.reading import MESSAGE_MEDIA_TYPE
 from intentlog.protocol.queue import parse_reply
-from intentlog.protocol.text import MESSAGE_MEDIA_TYPE, PASSAGE_CHARS_MAX, readable
+from intentlog.protocol.text import PASSAGE_CHARS_MAX, readable
 from intentlog.protocol.wire import parse_intent
 from tests.support.passages import passages
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from uuid import UUID
 
 import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from intentlog.api.caller import Caller
 from intentlog.api.router import Router
@@ -24,6 +26,7 @@ from intentlog.protocol.views import Page, Segment, SegmentQuery, SegmentRef
 from intentlog.stores.connections import Stores
 from intentlog.stores.content import key_of, read_content
 from intentlog.stores.postgres import plain_hashes, segments, supersessions
+from intentlog.stores.thread_pool import in_thread
 
 router = Router()
 
@@ -33,6 +36,7 @@ async def list_segments(caller: Caller, query: SegmentsQuery) -> Page[Segment]:
     """`cursor`, `end` and `snapshot` are sequence indexes, and inclusive.
 
     `tail` keeps only the last so many that match. `actor` goes into the retrieval record.
+    With `parse`, a chat message of any format also has `parsed`: its role and parts.
     """
     info = await caller.episode(query.episode_id)
     return await segment_page(caller, query, info.segment_count)
@@ -47,6 +51,8 @@ async def segment_page(caller: Caller, query: SegmentsQuery, count: int) -> Page
     last = min(bound for bound in (count - 1, end, snapshot) if bound is not None)
     rows, after = await segments.page(caller.stores.database, episode_id, wanted, last, query.limit)
     items = await _views(caller.stores, rows, snapshot)
+    if query.parse:
+        items = await in_thread(lambda: [replace(s, parsed=s.message or UNSET) for s in items])
     tool = "get_episode_spine" if query.tail else "get_segment_range"
     ids = [row.node_id for row in rows]
     caller.retrievals.add(episode_id, caller.token_id, query.actor, tool, wanted, ids, snapshot)

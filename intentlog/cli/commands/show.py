@@ -19,6 +19,9 @@ from intentlog.protocol.views import AuditEntry, EpisodeInfo, LedgerEntry, Node,
 
 T = TypeVar("T")
 
+_PART_STYLES = {"text": "", "reasoning": "italic dim", "call": "yellow", "result": ""}
+_DATA_CHARS = 300
+
 # From features. Each returns a segment's lines, or None if the segment is not one of its own.
 _FORMATTERS: list[Callable[[Segment], list[str] | None]] = registry.load(
     lambda feature: feature.command_hooks.get("show", ())
@@ -67,7 +70,8 @@ async def _print_list(items: AsyncIterator[T], line: Callable[[T], str], json: b
 
 
 def _with_text(item: Segment | Node) -> dict[str, Any]:
-    return msgspec.structs.asdict(item) | {"text": item.text}
+    fields = {k: v for k, v in msgspec.structs.asdict(item).items() if v is not msgspec.UNSET}
+    return fields | {"text": item.text, "message": item.message}
 
 
 def _ledger_line(entry: LedgerEntry) -> str:
@@ -152,7 +156,14 @@ def _print_node(node: Node) -> None:
 
 
 def _print_content(node: Segment | Node) -> None:
+    if (message := node.message) and message.parts:
+        for part in message.parts:
+            label = "thinking: " if part.kind == "reasoning" else "failed: " * part.failed
+            echo(textwrap.indent(label + (str(part) or "(empty)"), "  "), _PART_STYLES[part.kind])
+        return
     text = "(erased)" if node.content is None else readable(node.content, node.media_type)
     if text is None:
         text = f"({count_of(len(node.content or b''), 'byte')} of binary content)"
+    elif node.type == "message_data" and len(text) > _DATA_CHARS:  # Copies, schemas and fields.
+        text = f"{shorten(text, _DATA_CHARS)} (--json has it all)"
     echo(textwrap.indent(text or "(empty)", "  "))

@@ -11,10 +11,10 @@ from intentlog.features.threads import reads, sql
 from intentlog.features.threads.model import Message, MessageData, ThreadInfo
 from intentlog.protocol.errors import NotFound
 from intentlog.protocol.nodes import payload_of
-from intentlog.protocol.rows import NodeKey, NodeRow, SegmentRow
+from intentlog.protocol.rows import NO_EPISODE, NodeKey, NodeRow, SegmentRow
 from intentlog.protocol.views import BulkErasureReport, BulkErasureRequest, Page
 from intentlog.stores.content import by_size, key_of, read_content
-from intentlog.stores.postgres import nodes
+from intentlog.stores.postgres import nodes, opaque_keys
 
 router = Router()
 
@@ -47,20 +47,39 @@ async def erase_thread(caller: Caller, query: BulkErasureRequest) -> BulkErasure
     return await erase_in_bulk(caller, "thread", query)
 
 
+@router.read(reads.FIND_KEYS)
+async def find_keys(caller: Caller, query: reads.KeysQuery) -> reads.UsedKeys:
+    database, workspace_id = caller.stores.database, caller.workspace_id
+    threads = await sql.thread_ids(database, workspace_id, query.threads)
+    episodes = await opaque_keys.episodes_opened(database, workspace_id, query.episodes)
+    return reads.UsedKeys(list(threads), episodes)
+
+
+@router.read(reads.FIND_MISSING)
+async def find_missing(caller: Caller, query: reads.MissingQuery) -> reads.MissingRefs:
+    database = caller.stores.database
+    found = await sql.thread_ids(database, caller.workspace_id, [query.thread])
+    thread_id = found.get(query.thread, NO_EPISODE)
+    if not query.refs:
+        return reads.MissingRefs([], await sql.count_written(database, thread_id, query.source))
+    has = await sql.nodes_of_refs(database, thread_id, query.refs)
+    return reads.MissingRefs([at for at, ref in enumerate(query.refs) if ref not in has], None)
+
+
 @router.read(reads.READ_MESSAGES)
 async def read_messages(caller: Caller, query: reads.RefsQuery) -> reads.Messages:
     keys = await sql.nodes_of_refs(caller.stores.database, query.thread_id, query.refs)
     if any(ref not in keys for ref in query.refs):
         raise _not_found()
-    return await _read(caller, [keys[ref] for ref in query.refs])
+    return await messages_at(caller, [keys[ref] for ref in query.refs])
 
 
 @router.read(reads.READ_NODES)
 async def read_nodes(caller: Caller, query: reads.NodesQuery) -> reads.Messages:
-    return await _read(caller, query.nodes)
+    return await messages_at(caller, query.nodes)
 
 
-async def _read(caller: Caller, keys: Sequence[NodeKey]) -> reads.Messages:
+async def messages_at(caller: Caller, keys: Sequence[NodeKey]) -> reads.Messages:
     database = caller.stores.database
     found = await sql.content_rows(database, caller.workspace_id, set(keys))
     if any(key not in found for key in keys):

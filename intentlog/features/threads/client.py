@@ -41,13 +41,15 @@ class Threads(Namespace):
         agent: str,
         subject: str | None = None,
         labels: Mapping[str, str] | None = None,
+        title: str | None = None,
         timeout: float | None = None,
     ) -> ThreadHead:
         """Return the episode that takes a thread's writes, opening one if need be.
 
         An episode's subject and labels are fixed, so with new ones the thread goes on in a new one.
         """
-        title = "" if isinstance(thread, str) and thread.startswith(SERVICE_THREAD) else thread
+        if title is None:
+            title = "" if isinstance(thread, str) and thread.startswith(SERVICE_THREAD) else thread
         opening = partial(Open, agent, title, None, None, subject, as_labels(labels), thread)
         for _ in range(ATTEMPTS_MAX):
             pending = await self._session.outbox.submit(uuid4(), opening, b"", None, timeout)
@@ -83,6 +85,12 @@ class Threads(Namespace):
 
     async def _seconds_since_erasure(self, thread: str) -> float | None:
         return (await self._read(reads.GET_LAST_ERASURE(thread))).seconds_ago
+
+    async def _earlier(self, threads: Sequence[str], episodes: Sequence[str]) -> reads.UsedKeys:
+        return await self._read(reads.FIND_KEYS(list(threads), list(episodes)))
+
+    async def _missing(self, thread: str, source: str, refs: Sequence[UUID]) -> reads.MissingRefs:
+        return await self._read(reads.FIND_MISSING(thread, source, list(refs)))
 
     async def _by_ref(self, thread_id: UUID, refs: Sequence[UUID]) -> builtins.list[Message]:
         return await self._read_all(partial(reads.READ_MESSAGES, thread_id), refs)

@@ -36,6 +36,28 @@ class Messages(msgspec.Struct, frozen=True):
     items: list[Message]  # In the order asked for. If they are large, only the first ones.
 
 
+class KeysQuery(msgspec.Struct, forbid_unknown_fields=True):
+    threads: Annotated[list[Name], msgspec.Meta(max_length=READ_MAX)]
+    episodes: Annotated[list[Name], msgspec.Meta(max_length=READ_MAX)]
+
+
+class UsedKeys(msgspec.Struct, frozen=True):
+    """Those that name a thread or an episode, even an erased one, in the order asked for."""
+
+    threads: list[str]
+    episodes: dict[str, UUID]
+
+
+class MissingQuery(ThreadQuery, forbid_unknown_fields=True):
+    source: Name
+    refs: Annotated[list[UUID], msgspec.Meta(max_length=READ_MAX)]
+
+
+class MissingRefs(msgspec.Struct, frozen=True):
+    positions: list[int]  # Among the refs asked for. An erased message is not missing.
+    written: int | None  # How many messages the source has written. Only if no ref was asked for.
+
+
 class LastErasure(msgspec.Struct, frozen=True):
     seconds_ago: float | None  # Not a time, since the caller's clock may differ.
 
@@ -63,6 +85,20 @@ READ_NODES = Read(
     Messages,
     "Read messages by their nodes",
     errors=[errors.NotFound],
+    body_bytes_max=MIB,
+)
+FIND_KEYS = Read(
+    "POST /v1/threads/used-keys",
+    KeysQuery,
+    UsedKeys,
+    "Find which keys name threads or episodes",
+    body_bytes_max=MIB,
+)
+FIND_MISSING = Read(
+    "POST /v1/threads/missing",
+    MissingQuery,
+    MissingRefs,
+    "Find which messages a thread has never had",
     body_bytes_max=MIB,
 )
 ERASE_THREAD = Read(

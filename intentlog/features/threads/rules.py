@@ -70,7 +70,7 @@ class Messages(BatchContext):
         ctx: RuleContext,
         key: MessageKey,
         write: Callable[[], Change],
-        copy: "AddMessageData",
+        copy: "AddMessageData | None" = None,
         given_to: str | None = None,
         original: NodeKey | None = None,
     ) -> Change:
@@ -88,7 +88,7 @@ class Messages(BatchContext):
         elif usable:
             change = _pointing_to(ctx, node := usable[0])
         else:
-            change = copy.write(ctx, original) if same else write()
+            change = copy.write(ctx, original) if same and copy else write()
             node = NodeKey(ctx.episode_id, change.node_id)
         copied = original if original != node else None
         row = MessageRow(

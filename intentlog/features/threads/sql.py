@@ -45,6 +45,24 @@ async def thread(database: Database, workspace_id: int, key: str) -> ThreadInfo 
     return _info(rows[0]) if rows else None
 
 
+async def thread_ids(database: Database, workspace_id: int, keys: Sequence[str]) -> dict[str, UUID]:
+    """Return the threads that these keys name, erased ones too."""
+    sql = """
+        SELECT k.name, found.thread_id FROM unnest($2::text[]) WITH ORDINALITY k(name, n), LATERAL (
+            SELECT thread_id FROM intentlog.episodes WHERE workspace_id = $1
+            AND thread_digest = (SELECT intentlog.keyed_digest($1, 'thread', k.name))
+            ORDER BY thread_number DESC LIMIT 1
+        ) found ORDER BY k.n
+    """
+    return {row[0]: row[1] for row in await database.fetch(sql, workspace_id, keys)} if keys else {}
+
+
+async def count_written(database: Database, thread_id: UUID, source: str) -> int:
+    sql = "SELECT count(*) FROM intentlog.thread_messages WHERE thread_id = $1 AND source = $2"
+    [count] = await database.fetch_column(sql, thread_id, source)
+    return int(count)
+
+
 async def seconds_erased(database: Database, workspace_id: int, key: str) -> float | None:
     """Return the time since the last erasure that left the thread with no episode."""
     sql = """

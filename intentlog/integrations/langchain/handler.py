@@ -18,12 +18,7 @@ from langchain_core.outputs import LLMResult
 
 from intentlog import InvalidRequest, ModelCall, SyncClient, ToolCall
 from intentlog.features.calls.model import CallStatus
-from intentlog.features.threads.writer import About
-from intentlog.integrations import run_metadata
-from intentlog.integrations.langchain import items
-from intentlog.integrations.langchain.items import is_langgraph, messages_in
-from intentlog.integrations.recording.events import Event, Invocation, Prompt
-from intentlog.integrations.recording.items import (
+from intentlog.features.threads.items import (
     Item,
     Kind,
     encode,
@@ -32,6 +27,11 @@ from intentlog.integrations.recording.items import (
     of_result,
     of_tools,
 )
+from intentlog.features.threads.writer import About
+from intentlog.integrations import run_metadata
+from intentlog.integrations.langchain import items
+from intentlog.integrations.langchain.items import is_langgraph, messages_in
+from intentlog.integrations.recording.events import Event, Invocation, Prompt
 from intentlog.integrations.recording.recorder import Recorder
 from intentlog.integrations.recording.thread_writer import ThreadWriter
 from intentlog.protocol.limits import MIB

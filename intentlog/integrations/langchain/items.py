@@ -1,7 +1,6 @@
 """Convert LangChain's messages, documents, errors and model settings to what is recorded."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from langchain_core.messages import (
 )
 from langchain_core.outputs import LLMResult
 
-from intentlog.integrations.recording.items import (
+from intentlog.features.threads.items import (
     JSON,
     Item,
     encode,
@@ -26,6 +25,7 @@ from intentlog.integrations.recording.items import (
     of_body,
     of_result,
     utf8,
+    without_secrets,
 )
 from intentlog.protocol.limits import INTENT_BYTES_MAX
 
@@ -39,8 +39,6 @@ _ROLES = {
     FunctionMessage: "tool",
 }
 _ROLE_NAMES = ("user", "human", "assistant", "ai", "system", "developer")
-_NOT_PARAMETERS = ("model", "model_name", "model_id", "tools", "functions", "_type")
-_SECRET = re.compile(r"(^|_)(key|secret|password|token|credentials?|headers|authorization)$", re.I)
 
 
 def as_message(value: object) -> BaseMessage | None:
@@ -132,17 +130,12 @@ def replies_in(response: LLMResult) -> list[BaseMessage]:
 
 def request_details(given: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields of a `ModelCall` that its request has. Nothing that may be a secret is."""
-    names = (metadata.get("ls_model_name"), *map(given.get, _NOT_PARAMETERS[:3]))
+    names = (metadata.get("ls_model_name"), *map(given.get, ("model", "model_name", "model_id")))
     provider = metadata.get("ls_provider") or given.get("_type")
-    parameters = {
-        name: value
-        for name, value in given.items()
-        if value is not None and name not in _NOT_PARAMETERS and not _SECRET.search(name)
-    }
     return {
         "provider": provider and str(provider),
         "model": next((str(name) for name in names if name), None),
-        "parameters": json.loads(encode(parameters)),
+        "parameters": without_secrets(given),
     }
 
 

@@ -10,10 +10,10 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 
 from intentlog import Client, GateInfo, InvalidRequest, NotFound, Receipt
+from intentlog.features.threads.items import encode
 from intentlog.features.threads.model import ThreadHead, digest
 from intentlog.features.threads.writer import About, OpenThread
 from intentlog.integrations.recording.backlog import Backlog
-from intentlog.integrations.recording.items import encode
 from intentlog.protocol.reads import GET_INTENT
 
 _EPISODES_MAX = 8  # How far back an earlier gate for the same interrupt is looked for.

@@ -16,8 +16,8 @@ from langchain_core.messages import (
 )
 
 from intentlog import Message
+from intentlog.features.threads.items import ERASED_TEXT, JSON, Item
 from intentlog.integrations.langchain.items import role_of
-from intentlog.integrations.recording.items import ERASED_TEXT, JSON, Item
 
 Form = Literal["message", "str", "tuple", "list", "dict"]
 

@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage
 from msgspec.structs import replace
 
 from intentlog import Message
+from intentlog.features.threads.items import Item
 from intentlog.features.threads.model import MessageKey, digest
 from intentlog.features.threads.rules import AddMessageData
 from intentlog.features.threads.writer import Outgoing
@@ -23,7 +24,6 @@ from intentlog.integrations.langgraph.message_forms import (
     reference_to,
 )
 from intentlog.integrations.langgraph.serializing import Serializer
-from intentlog.integrations.recording.items import Item
 
 SOURCE = "checkpoints"
 

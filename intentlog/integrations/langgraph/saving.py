@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from intentlog import Client, EpisodeErased
 from intentlog.features.checkpoints.rules import SaveCheckpoint
+from intentlog.features.threads.items import Item, of_answer, of_question
 from intentlog.features.threads.model import ThreadHead, digest
 from intentlog.features.threads.writer import About, Outgoing
 from intentlog.integrations.langgraph import records, values
@@ -24,7 +25,6 @@ from intentlog.integrations.langgraph.records import Record, Value
 from intentlog.integrations.langgraph.runs import Run
 from intentlog.integrations.langgraph.serializing import Serializer
 from intentlog.integrations.langgraph.thread_cache import Saved, ThreadCache, ThreadState
-from intentlog.integrations.recording.items import Item, of_answer, of_question
 from intentlog.integrations.run_metadata import thread_key
 from intentlog.protocol.rows import NodeKey
 

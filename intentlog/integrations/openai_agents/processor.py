@@ -11,12 +11,12 @@ from agents import tracing
 from agents.tracing import Span, Trace, TracingProcessor
 
 from intentlog import ModelCall, SyncClient, ToolCall
+from intentlog.features.threads.items import of_body, of_tools
 from intentlog.features.threads.writer import About
 from intentlog.integrations import run_metadata
 from intentlog.integrations.openai_agents import spans
 from intentlog.integrations.openai_agents.session_links import links
 from intentlog.integrations.recording.events import Event, Invocation, Prompt
-from intentlog.integrations.recording.items import of_body, of_tools
 from intentlog.integrations.recording.recorder import Recorder
 from intentlog.integrations.recording.thread_writer import ThreadWriter
 from intentlog.protocol.limits import MIB

@@ -16,12 +16,12 @@ from intentlog.features.sessions.model import Item
 from intentlog.features.sessions.reads import READ_ITEMS
 from intentlog.features.sessions.rules import AddItems, RemoveItem
 from intentlog.features.threads.client import ATTEMPTS_MAX, keeps_moving
+from intentlog.features.threads.items import ERASED_TEXT, JSON, encode, of_body
 from intentlog.features.threads.model import ThreadHead
 from intentlog.features.threads.writer import About, OpenThread, Outgoing
 from intentlog.integrations import run_metadata
 from intentlog.integrations.client_loop import OnClientLoop, default_client
 from intentlog.integrations.openai_agents.session_links import link_current_run
-from intentlog.integrations.recording.items import ERASED_TEXT, JSON, encode, of_body
 from intentlog.integrations.thread_deletion import erase_thread
 from intentlog.protocol.limits import PAGE_ITEMS_MAX
 

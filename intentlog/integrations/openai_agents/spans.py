@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from agents.tracing import GenerationSpanData, ResponseSpanData, Span
 
-from intentlog.integrations.recording.items import encode
+from intentlog.features.threads.items import encode
 
 _PARAMETERS = (
     *("temperature", "top_p", "max_output_tokens", "max_tokens", "frequency_penalty"),

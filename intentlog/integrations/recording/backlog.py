@@ -14,9 +14,9 @@ from uuid import UUID
 
 from intentlog import IntentlogError, OutcomeUnknown, SyncClient
 from intentlog.client import sigterm
+from intentlog.features.threads.items import Item, Kind
 from intentlog.features.threads.writer import About
 from intentlog.integrations.recording.events import Event, Invocation
-from intentlog.integrations.recording.items import Item, Kind
 from intentlog.integrations.recording.thread_writer import ThreadWriter
 
 log = logging.getLogger("intentlog")

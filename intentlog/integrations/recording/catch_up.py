@@ -5,8 +5,8 @@ from typing import NamedTuple
 from uuid import UUID
 
 from intentlog import EpisodeInfo, Node, Segment, SyncClient, ThreadInfo
-from intentlog.integrations.recording.history import REMEMBERED_MAX, History, Mark
-from intentlog.integrations.recording.items import mark_of
+from intentlog.features.threads.items import Mark, mark_of
+from intentlog.integrations.recording.history import REMEMBERED_MAX, History
 from intentlog.protocol.rows import NodeKey
 
 

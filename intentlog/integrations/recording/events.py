@@ -8,8 +8,8 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from intentlog.features.calls.model import ModelCall, ToolCall
+from intentlog.features.threads.items import Item
 from intentlog.features.threads.writer import About
-from intentlog.integrations.recording.items import Item
 from intentlog.protocol.rows import NodeKey
 
 

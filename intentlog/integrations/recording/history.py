@@ -10,18 +10,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
+from intentlog.features.threads.items import Mark
 from intentlog.protocol.rows import NodeKey
 
 REMEMBERED_MAX = 4096  # Messages of one thread.
-
-
-class Mark(NamedTuple):
-    """Identifies a message. An erased one has only its role left."""
-
-    role: str
-    id: str | None = None
-    text: bytes = b""  # A digest of its text and tool calls.
-    media: bytes = b""  # And of its other blocks, such as images.
 
 
 class _Recorded(NamedTuple):

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Self
 from uuid import UUID
 
 from intentlog import ErasureReport, IntentlogError, SyncClient, SyncEpisode
+from intentlog.features.threads.items import Kind
 from intentlog.features.threads.writer import About
 from intentlog.integrations.client_loop import default_client
 from intentlog.integrations.recording.backlog import Backlog, Share, reason
 from intentlog.integrations.recording.events import Invocation
-from intentlog.integrations.recording.items import Kind
 from intentlog.integrations.recording.thread_writer import ThreadWriter
 from intentlog.integrations.run_metadata import thread_key
 

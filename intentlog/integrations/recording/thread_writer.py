@@ -1,6 +1,5 @@
 """Write one thread's events to whichever of its episodes is open."""
 
-import json
 import logging
 import time
 from collections import OrderedDict
@@ -33,13 +32,12 @@ from intentlog.features.calls import shown
 from intentlog.features.calls.model import ModelCall, ModelCallContent, ToolCall
 from intentlog.features.calls.rules import RecordModelCall, RecordToolCall
 from intentlog.features.threads.client import ATTEMPTS_MAX, keeps_moving
+from intentlog.features.threads.items import Item, Kind, call_ids, encode, note
 from intentlog.features.threads.writer import About
 from intentlog.integrations.recording.catch_up import Follower
 from intentlog.integrations.recording.events import Event, Invocation, Prompt
-from intentlog.integrations.recording.items import Item, Kind, encode, note
 from intentlog.protocol.operations.base import Operation
 from intentlog.protocol.rows import NodeKey
-from intentlog.protocol.text import MESSAGE_MEDIA_TYPE
 from intentlog.protocol.threads import covers
 
 T = TypeVar("T")
@@ -210,8 +208,8 @@ class ThreadWriter:
             writes.append(_Write(item.operation(self._source, about.agent), item.content, key))
         results = self._write(writes, about)
         for item, result in zip(items, results, strict=True):
-            if isinstance(result, NodeKey) and item.media_type == MESSAGE_MEDIA_TYPE:
-                for call_id in _call_ids(item.content):
+            if isinstance(result, NodeKey):
+                for call_id in call_ids(item.content, item.media_type):
                     self._remember(call_id, result)
         return results
 
@@ -287,13 +285,6 @@ class ThreadWriter:
 
     def _gap_note(self, count: int, why: str) -> Item:
         return note(f"A gap in the record. Events lost here: {count:,} ({why}).", self._source)
-
-
-def _call_ids(message: bytes) -> list[str]:
-    """Return the ids of the tool calls that a message asks for."""
-    body = json.loads(message) if b"call" in message else {}
-    own = [body.get("call_id")] if body.get("type") == "function_call" else []
-    return [str(id_) for id_ in (*own, *(c.get("id") for c in body.get("tool_calls") or ())) if id_]
 
 
 def _with_retries(call: Callable[..., T], *args: Any, **options: Any) -> T:

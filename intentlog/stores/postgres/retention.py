@@ -130,11 +130,15 @@ async def thread_written_since(
 
 
 async def forget_thread_digests(database: Database, limit: int) -> bool:
-    """Drop the digests of keys that were erased long ago. Return whether there were any."""
+    """Drop the digests of keys that were erased long ago. Return whether there were any.
+
+    An import's key cannot be guessed, and its digest keeps the same file from coming back.
+    """
     sql = """
         UPDATE intentlog.episodes SET thread_digest = NULL WHERE id = ANY(ARRAY(
             SELECT id FROM intentlog.episodes
-            WHERE thread_digest IS NOT NULL AND erased_at < now() - make_interval(days => $1)
+            WHERE thread_digest IS NOT NULL AND agent <> 'import'
+              AND erased_at < now() - make_interval(days => $1)
             LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
         )) RETURNING 1
     """

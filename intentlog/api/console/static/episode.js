@@ -36,7 +36,7 @@ export async function episodePage({ id, query, signal }) {
     cursor = await chosen.then(({ position }) => position || null).catch(() => null);
   }
   const listed = await call(`${route}/${show}`, {
-    query: { cursor, limit: PAGE_ITEMS },
+    query: { cursor, limit: PAGE_ITEMS, parse: show === "segments" || undefined },
     signal,
   }).then(
     ({ items, next }) => [

@@ -7,11 +7,11 @@ import { fill, h, save } from "./dom.js";
 import { payloadOf, summaryOf } from "./evidence.js";
 import { callExtensions } from "./extensions.js";
 import { bytesIn, clip, humanize, size, timestamp } from "./format.js";
+import { messageView } from "./message.js";
 
 const FIRST_BYTES = 1500; // Multiples of 3, so that base64 can be cut there.
 const MORE_BYTES = 60_000;
 const JSON_CHARS = 4000;
-const MESSAGE_MEDIA_TYPE = "application/vnd.intentlog.message+json";
 
 export function nodeCard(node, episode, chosen) {
   const { episode_id, node_id, sequence_index } = node;
@@ -92,21 +92,8 @@ export function textOf(base64, bytes, charset = "utf-8") {
   }
 }
 
-/** An imported chat message, a field to a line, so that its text is not shown JSON-escaped. */
-function messageOf(base64) {
-  try {
-    const { content, ...rest } = JSON.parse(textOf(base64, MORE_BYTES));
-    if (typeof content !== "string") return null;
-    return [
-      h("pre.text", { tabindex: 0 }, content),
-      h("code.muted", clip(JSON.stringify(rest), JSON_CHARS)),
-    ];
-  } catch {
-    return null;
-  }
-}
-
-function content({ content: base64, media_type }) {
+function content({ content: base64, media_type, parsed }) {
+  if (parsed?.parts.length) return messageView(parsed);
   const length = bytesIn(base64);
   const declared = media_type?.match(/;\s*charset\s*=\s*"?([^";]+)/i)?.[1];
   const charset = declared?.replace(/^latin[-_]/i, "latin"); // As browsers spell it.
@@ -126,8 +113,6 @@ function content({ content: base64, media_type }) {
       length > bytes && h("p.muted", `The first ${size(bytes)} of ${size(length)}. `, rest),
     );
   }
-  const message = media_type === MESSAGE_MEDIA_TYPE && messageOf(base64);
-  if (message) fill(box, message);
-  else draw(FIRST_BYTES);
+  draw(FIRST_BYTES);
   return box;
 }

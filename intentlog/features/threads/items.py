@@ -2,29 +2,40 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from uuid import UUID, uuid4
 
 import msgspec
 
-from intentlog import Node, Segment
 from intentlog.features.threads.model import MessageKey, digest
 from intentlog.features.threads.rules import AddMessageContext, AddMessageData, AppendMessage
-from intentlog.integrations.recording.history import Mark
+from intentlog.protocol.messages.reading import MESSAGE_MEDIA_TYPE, read_stored
 from intentlog.protocol.operations.base import Operation
-from intentlog.protocol.text import MESSAGE_MEDIA_TYPE
+from intentlog.protocol.views import Node, Segment
 
 Kind = Literal["CONVERSATION", "ANNOTATION", "tool_output", "retrieval", "external", "data"]
 
 JSON = "application/json"
 ERASED_TEXT = "[erased]"
 
+_NOT_PARAMETERS = ("model", "model_name", "model_id", "tools", "functions", "_type")
+_SECRET = re.compile(r"(^|_)(key|secret|password|token|credentials?|headers|authorization)$", re.I)
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _MEDIA_FIELDS = ("base64", "data", "url", "image_url", "file_id", "file_data", "source", "file")
+
+
+class Mark(NamedTuple):
+    """Identifies a message. An erased one has only its role left."""
+
+    role: str
+    id: str | None = None
+    text: bytes = b""  # A digest of its text and tool calls.
+    media: bytes = b""  # And of its other blocks, such as images.
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -134,6 +145,23 @@ def mark_of(stored: Segment | Node) -> Mark | None:
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     return None
+
+
+def call_ids(content: bytes | None, media_type: str | None) -> list[str]:
+    """Return the ids of the tool calls that a message asks for."""
+    message = read_stored(content, media_type) if b"call" in (content or b"") else None
+    return [call.call_id for call in message.calls if call.call_id] if message else []
+
+
+def without_secrets(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a request's parameters as plain JSON, but for any that may be a secret."""
+    kept = {
+        name: value
+        for name, value in request.items()
+        if value is not None and name not in _NOT_PARAMETERS and not _SECRET.search(name)
+    }
+    plain: dict[str, Any] = json.loads(encode(kept))
+    return plain
 
 
 def encode(value: object) -> bytes:

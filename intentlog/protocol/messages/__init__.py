@@ -1,0 +1,1 @@
+"""Read a chat message of any tool's format as a role and parts: text, reasoning, calls, results."""

@@ -1,0 +1,12 @@
+"""A node of the tree in a ChatGPT export."""
+
+from typing import Any
+
+from intentlog.protocol.messages.model import Reading, Said
+
+
+def read(item: dict[str, Any]) -> Reading:
+    match item:
+        case {"message": {"author": {"role": str(role)}} as message}:
+            return Said(role, message.get("content"))
+    return None

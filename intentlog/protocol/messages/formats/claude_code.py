@@ -1,0 +1,36 @@
+"""Claude Code's logs, and others whose events wrap a message."""
+
+from typing import Any
+
+from intentlog.protocol.messages.model import Bookkeeping, Reading, Said
+from intentlog.protocol.messages.parts import parts_of
+
+_BOOKKEEPING = (
+    *("summary", "custom-title", "ai-title", "tag", "last-prompt", "permission-mode"),
+    *("file-history-snapshot", "queue-operation", "progress", "stream_event"),
+)
+_SUBTYPES = ("init", "turn_duration", "stop_hook_summary", "success")
+
+
+def read(item: dict[str, Any]) -> Reading:
+    match item:
+        case {"message": {"role": str(role)} as inner}:
+            return Said(role, inner, replaces=_prompt(inner) if role == "user" else None)
+        case {"type": "user" | "assistant" as role, "message": str() | {"content": _} as inner}:
+            return Said(role, inner)
+        # A prompt that is typed during a turn is queued, and logged again when it is delivered.
+        case {"type": "queue-operation", "operation": "enqueue", "content": prompt}:
+            return Said("user", prompt, id=_prompt(prompt), is_draft=True)
+        case {"type": "attachment", "attachment": {"type": "queued_command", "prompt": prompt}}:
+            return Said("user", prompt, replaces=_prompt(prompt))
+        case {"type": "system", "subtype": str(), "content": str(notice)}:
+            return Said("system", notice)
+        case {"type": "system" | "result", "subtype": str(kind)} if kind in _SUBTYPES:
+            return Bookkeeping(kind)
+        case {"type": str(kind)} if kind in _BOOKKEEPING:
+            return Bookkeeping(kind)
+    return None
+
+
+def _prompt(content: object) -> str:
+    return "".join(part.text for part in parts_of(content) if part.kind == "text").strip()
