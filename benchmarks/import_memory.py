@@ -84,6 +84,8 @@ def peaks(env: dict[str, str], shape: str, mib: int) -> dict[str, int]:
         if (stored := sum(episode["segments"] for episode in episodes)) != count:
             sys.exit(f"{stored:,} segments are stored, of {count:,} messages.")
         if shape == "conversation":
+            table = ("--table", "messages", "-o", Path(folder, "messages.parquet"))
+            _, found["export --table"] = measure(env, "export", episodes[0]["episode_id"], *table)
             _, found["export"] = measure(env, "export", episodes[0]["episode_id"], "-o", bundle)
             _, found["verify"] = measure(env, "verify", bundle, "--consistency-only")
     return found

@@ -34,11 +34,17 @@ class EveryThreadWrite(Operation):
         await self.deployment.enqueue(*every_write(self.episode, "second"), removal)
 
     async def verify(self):
-        tables = ("thread_messages", "thread_checkpoints", "session_items", "document_versions")
+        tables = (
+            "thread_messages",
+            "thread_checkpoints",
+            "session_items",
+            "document_versions",
+            "calls",
+        )
         counts = [
             await self.deployment.value(f"SELECT count(*) FROM intentlog.{t}") for t in tables
         ]
-        assert counts == [8, 2, 3, 2]
+        assert counts == [10, 2, 3, 2, 4]
         assert len(await self.deployment.contents(self.episode)) == 4
         assert len(await self.nodes()) == 15
 

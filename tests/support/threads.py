@@ -32,7 +32,7 @@ def every_write(episode_id, text):
         ),
         ("session_add", {}, encode([{"ref": said["ref"], "placeholder": {"id": text}}])),
         ("model_call", {}, encode(MODEL_CALL | {"call": TIMES | {"gen_ai.request.model": text}})),
-        ("tool_call", {}, encode(TOOL_CALL | {"gen_ai.tool.call.arguments": text})),
+        ("tool_call", {"ref": uuid4()}, encode(TOOL_CALL | {"gen_ai.tool.call.arguments": text})),
         (
             "document",
             {"collection": "memories", "namespace": [text], "id": text},

@@ -22,7 +22,7 @@ PANELS = {
         Command("show", "show:show", "Print an episode, or its ledger, audit chain or readers."),
         Command("search", "search:search", "Find the current segments that best match a query."),
         Command("proof", "proof:proof", "Print the proof of a sealed episode, or of one node."),
-        Command("export", "export:export", "Write a sealed episode and its proof as one bundle."),
+        Command("export", "export:export", "Write a sealed episode as a bundle, or a table."),
         Command("verify", "verify:verify", "Check a proof, bundle, receipt or stored episode."),
         Command("witness", "witness:witness", "Recompute an episode's root, and countersign it."),
         Command("erase", "erase:erase", "Erase the content of a node, episode or workspace."),

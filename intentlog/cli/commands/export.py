@@ -1,59 +1,73 @@
-"""`intentlog export`: write a sealed episode as one bundle, which `verify` checks with no store."""
+"""`intentlog export`: write a sealed episode as one bundle, or a table of many for analysis."""
 
-import json
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import mkstemp
-from typing import IO, Annotated, NoReturn, TypeVar
+from typing import IO, Annotated, Any, Literal
 
-import msgspec
 import typer
 
-from intentlog import Client, Episode
+from intentlog import Client
+from intentlog.cli import options
+from intentlog.cli.bundle_writer import write_bundle
 from intentlog.cli.ids import find_episode
-from intentlog.cli.options import EpisodeId
+from intentlog.cli.options import parse_labels, parse_time
 from intentlog.cli.output import count_of, echo_note, err
 from intentlog.cli.runtime import with_client_in_bulk
-from intentlog.protocol import bundle
-from intentlog.protocol.errors import CorruptData, Erased, IntentlogError, InvalidRequest, NotSealed
-from intentlog.protocol.nodes import Attachment
-from intentlog.protocol.operations.append import Append
-from intentlog.protocol.views import AuditEntry, EpisodeInfo, Node
-
-T = TypeVar("T", bound=msgspec.Struct)
+from intentlog.cli.tables.rows import TABLES
+from intentlog.cli.tables.writers import write_jsonl, write_parquet
+from intentlog.protocol.errors import IntentlogError, InvalidRequest, NotSealed
 
 _ATTEMPTS = 5
 
 
 def export(
-    episode_id: EpisodeId,
+    episode_id: Annotated[
+        str | None, typer.Argument(metavar="[EPISODE]", help="An episode's id, or the start of it.")
+    ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="Standard output, or at a terminal EPISODE.jsonl."),
+        typer.Option(
+            "--output", "-o", help="Standard output, or at a terminal a file named for it."
+        ),
     ] = None,
+    table: Annotated[
+        Literal["episodes", "messages", "calls"] | None,
+        typer.Option(help="Write this table, for the whole workspace unless it is filtered."),
+    ] = None,
+    format: Annotated[
+        Literal["jsonl", "parquet"] | None,
+        typer.Option(help="A table's format. By default, parquet if the output's name ends so."),
+    ] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    subject: options.Subject = None,
+    labels: options.Labels = None,
+    since: options.Since = None,
+    until: options.Until = None,
 ) -> None:
-    """Write a sealed episode's content, nodes, audit chain and proof as one bundle."""
+    """Write a sealed episode's content, nodes, audit chain and proof as one bundle, or a table."""
+    given: dict[str, Any] = {"agent": agent, "subject": subject, "labels": parse_labels(labels)}
+    given |= {"since": parse_time(since, "--since"), "until": parse_time(until, "--until")}
+    only = {name: value for name, value in given.items() if value is not None}
+    if not table and (only or format or not episode_id):
+        raise InvalidRequest("Name one episode for a bundle. The other options go with --table.")
+    if episode_id and only:
+        raise InvalidRequest("Name an episode or give filters, not both.")
 
     async def work(client: Client) -> None:
-        episode = await find_episode(client, episode_id)
-        path = output or Path(f"{episode.id}.jsonl" if sys.stdout.isatty() else "-")
-        info = await episode.info()
-        if not info.seal:
-            raise NotSealed(
-                f"Episode {info.episode_id} is {info.status}, not sealed, so it has no proof to "
-                f"check a bundle against. Nothing was exported. {info.why_unsealed()}"
+        if table:
+            within = (
+                {"episode_id": (await find_episode(client, episode_id)).id} if episode_id else only
             )
-        if str(path) == "-":
-            await _write(episode, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
-            return
-        with err.status("Exporting"), _whole_or_nothing(path) as file:
-            await _write(episode, file, _ATTEMPTS if file.seekable() else 1)
-        segments = count_of(info.segment_count, "segment")
-        echo_note(f"Wrote {path}: {segments}. `intentlog verify` checks it.")
+            is_parquet = output and output.suffix.lower() == ".parquet"
+            await _export_table(
+                client, table, format or ("parquet" if is_parquet else "jsonl"), within, output
+            )
+        else:
+            await _export_bundle(client, episode_id or "", output)
 
     try:
         with_client_in_bulk(work)
@@ -62,7 +76,44 @@ def export(
     except OSError as error:
         if isinstance(error, IntentlogError):
             raise
-        raise InvalidRequest(f"Cannot write {output or 'the bundle'}: {error.strerror}.") from None
+        raise InvalidRequest(f"Cannot write {output or 'the export'}: {error.strerror}.") from None
+
+
+async def _export_bundle(client: Client, episode_id: str, output: Path | None) -> None:
+    episode = await find_episode(client, episode_id)
+    info = await episode.info()
+    if not info.seal:
+        raise NotSealed(
+            f"Episode {info.episode_id} is {info.status}, not sealed, so it has no proof to "
+            f"check a bundle against. Nothing was exported. {info.why_unsealed()}"
+        )
+    if not (path := _path(output, f"{episode.id}.jsonl")):
+        await write_bundle(episode, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    with err.status("Exporting"), _whole_or_nothing(path) as file:
+        await write_bundle(episode, file, _ATTEMPTS if file.seekable() else 1)
+    segments = count_of(info.segment_count, "segment")
+    echo_note(f"Wrote {path}: {segments}. `intentlog verify` checks it.")
+
+
+async def _export_table(
+    client: Client, table: str, format: str, only: dict[str, Any], output: Path | None
+) -> None:
+    (row_type, read), write = TABLES[table], write_parquet if format == "parquet" else write_jsonl
+    if not (path := _path(output, f"{table}.{format}")):
+        await write(row_type, read(client, only), sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    with err.status("Exporting"), _whole_or_nothing(path) as file:
+        count = await write(row_type, read(client, only), file)
+    echo_note(f"Wrote {path}: {count_of(count, 'row')}.")
+
+
+def _path(output: Path | None, at_terminal: str) -> Path | None:
+    """Return None for standard output."""
+    path = output or Path(at_terminal if sys.stdout.isatty() else "-")
+    return None if str(path) == "-" else path
 
 
 @contextmanager
@@ -81,81 +132,3 @@ def _whole_or_nothing(path: Path) -> Iterator[IO[bytes]]:
         os.replace(temporary, path)
     finally:
         Path(temporary).unlink(missing_ok=True)
-
-
-class _EpisodeChanged(Exception):
-    """An erasure or a codicil came in between the reads, so they may not agree."""
-
-
-async def _write(episode: Episode, file: IO[bytes], attempts: int = 1) -> None:
-    for attempts_left in reversed(range(attempts)):
-        try:
-            async for line in _lines(episode):
-                file.write(msgspec.json.encode(line) + b"\n")
-            return
-        except (_EpisodeChanged, Erased):
-            if not attempts_left:
-                raise IntentlogError(
-                    f"Episode {episode.id} changed while it was being read, as it does during an "
-                    "erasure. No whole bundle was written. Export it again."
-                ) from None
-            file.seek(0)
-            file.truncate()
-
-
-async def _lines(episode: Episode) -> AsyncIterator[bundle.Header | bundle.Line]:
-    before = await episode.info()
-    # The segments and nodes below are the members that a full proof would list a second time.
-    yield bundle.Header(bundle.FORMAT, await episode.proof("attested"))
-    segments, nodes, last = episode.segments(), episode.nodes(for_proof=True), None
-    async for last in episode.audit_chain():
-        yield _line(last, bundle.AuditLine)
-        delta = json.loads(last.forward_delta)
-        if last.delta_type == Append.ledger_name:
-            segment = await anext(segments, None) or await _raise_missing(episode, before, last)
-            # A read leaves out the plain hash of erased content.
-            content_hash = segment.content_hash or delta["content_hash"]
-            yield _line(segment, bundle.SegmentLine, content_hash=content_hash)
-            for piece in bundle.pieces(segment.content or b""):
-                yield piece
-        for _ in delta.get("node_hashes", ()):
-            node = await anext(nodes, None) or await _raise_missing(episode, before, last)
-            async for line in _node_lines(episode, node):
-                yield line
-    await _check_unchanged(episode, before)
-    if last:
-        yield bundle.EndLine(last.delta_sequence, last.record_hash)
-
-
-async def _check_unchanged(episode: Episode, before: EpisodeInfo) -> None:
-    if (await episode.info()).node_count != before.node_count:
-        raise _EpisodeChanged
-
-
-async def _raise_missing(episode: Episode, before: EpisodeInfo, record: AuditEntry) -> NoReturn:
-    await _check_unchanged(episode, before)
-    raise CorruptData(
-        f"Episode {episode.id} lacks what its audit record {record.delta_sequence} added. "
-        "No whole bundle was written. Run `intentlog check`."
-    )
-
-
-async def _node_lines(episode: Episode, node: Node) -> AsyncIterator[bundle.Line]:
-    payload = msgspec.json.encode(node.payload).decode()
-    yield _line(node, bundle.NodeLine, payload=payload)
-    for piece in bundle.pieces(node.content or b""):
-        yield piece
-    if node.type == Attachment.node_type and not node.erased:
-        buffered = b""  # So that the pieces do not depend on how the network cut the download.
-        async for chunk in episode.read_attachment(node):
-            buffered += chunk
-            whole = len(buffered) - len(buffered) % bundle.PIECE_BYTES
-            for piece in bundle.pieces(buffered[:whole]):
-                yield piece
-            buffered = buffered[whole:]
-        for piece in bundle.pieces(buffered):
-            yield piece
-
-
-def _line(view: object, kind: type[T], **overrides: object) -> T:
-    return kind(**{name: getattr(view, name) for name in kind.__struct_fields__} | overrides)

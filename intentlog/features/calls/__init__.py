@@ -6,7 +6,10 @@ FEATURE = Feature(
     builds_on=["threads"],
     operations=["rules:RecordModelCall", "rules:RecordToolCall"],
     node_types=["model:ModelCallNode", "model:ToolCallNode"],
+    storage=["sql:STORAGE"],
+    erasure_steps=["jobs:ERASE_CALLS"],
+    checks=["check:CallCheck"],
     routes=["api:router"],
     namespaces=["client:SyncCalls"],
-    commands=[Command("calls", "cli:calls", "List an episode's calls, or what a model was shown.")],
+    commands=[Command("calls", "cli:calls", "List model and tool calls, with token totals.")],
 )

@@ -8,7 +8,7 @@ import msgspec
 
 from intentlog.client.blocking import blocking
 from intentlog.client.ids import EpisodeRef, Located, episode_id_of
-from intentlog.client.namespace import Namespace, SyncNamespace
+from intentlog.client.namespace import Namespace, SyncNamespace, read_method
 from intentlog.features.calls import reads
 from intentlog.features.calls.model import CallInfo, ModelInput
 from intentlog.features.calls.shown import Link
@@ -18,6 +18,8 @@ from intentlog.protocol.rows import NodeKey
 
 class Calls(Namespace):
     attribute = "calls"
+    __call__ = read_method(reads.FIND_CALLS)
+    totals = read_method(reads.TOTAL_CALLS)
 
     def list(self, episode: EpisodeRef) -> AsyncIterator[CallInfo]:
         """Yield an episode's model calls and tool calls, in the order in which they ended."""
@@ -41,6 +43,8 @@ class Calls(Namespace):
 
 class SyncCalls(SyncNamespace):
     async_class = Calls
+    __call__ = blocking(Calls.__call__)
+    totals = blocking(Calls.totals)
     list = blocking(Calls.list)
     shown = blocking(Calls.shown)
     _last_chain = blocking(Calls._last_chain)

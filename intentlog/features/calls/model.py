@@ -1,7 +1,7 @@
 """The shapes of model calls and tool calls. Stored fields have OpenTelemetry's GenAI names."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -11,11 +11,14 @@ from intentlog.features.calls.shown import Link, ShownChange
 from intentlog.features.threads.model import Message
 from intentlog.protocol.fields import Count, Instant
 from intentlog.protocol.nodes import Payload
+from intentlog.protocol.patterns import hex_digits
 from intentlog.protocol.rows import NodeKey
 
 CALL_BYTES_MAX = 8 << 20
 
 CallStatus = Literal["ok", "error", "interrupted", "blocked"]
+CallType = Literal["model_call", "tool_call"]
+TraceId = Annotated[str, msgspec.Meta(pattern=hex_digits(32))]
 
 
 class _Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -23,6 +26,7 @@ class _Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     started_at: Instant
     ended_at: Instant
     error_type: str | None = field(default=None, name="error.type")
+    trace_id: TraceId | None = None
 
     @property
     def seconds(self) -> float:
@@ -66,6 +70,35 @@ class ModelCallNode(Payload, frozen=True):
 
 class ToolCallNode(Payload, frozen=True):
     node_type = "tool_call"
+
+
+class CallRow(NamedTuple):
+    episode_id: UUID
+    node_id: UUID
+    workspace_id: int
+    type: str
+    name: str
+    status: str
+    agent: str
+    started_at: datetime
+    seconds: float
+    input_tokens: int
+    output_tokens: int
+    trace_id: UUID | None
+
+
+class CallSum(msgspec.Struct, frozen=True):
+    calls: int
+    failed: int  # With the status `error`.
+    input_tokens: int
+    output_tokens: int
+    seconds: float
+
+
+class CallTotals(CallSum, frozen=True):
+    # By name. Only the thousand with the most calls are listed.
+    models: dict[str, CallSum]
+    tools: dict[str, CallSum]
 
 
 class CallInfo(msgspec.Struct, frozen=True):

@@ -1,0 +1,1 @@
+"""The flat tables that `intentlog export --table` writes, for analysis in other tools."""
