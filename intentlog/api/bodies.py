@@ -1,6 +1,7 @@
 """Reading request bodies within their size and time limits, and writing JSON responses."""
 
 import asyncio
+import io
 import time
 from collections.abc import AsyncGenerator
 from typing import Any, TypeVar
@@ -18,22 +19,27 @@ T = TypeVar("T")
 
 async def read_body(request: Request, into: type[T], bytes_max: int, shape: Any = Any) -> T:
     """Read a JSON body. `shape` tells `check_unique_keys` which parts are checked later."""
-    too_large = TooLarge(
-        f"The request is over the limit of {bytes_max:,} bytes. Nothing was done. Split it."
-    )
-    if int(request.headers.get("content-length", 0)) > bytes_max:
-        raise too_large
-    body = bytearray()
-    async for chunk in body_chunks(request):
-        body += chunk
-        if len(body) > bytes_max:
-            raise too_large
+    body = await read_bytes(request, bytes_max)
     try:
         value = msgspec.json.decode(body, type=into)
         check_unique_keys(body, shape)
     except (ValueError, RecursionError) as error:
         raise malformed_body(error) from None
     return value
+
+
+async def read_bytes(request: Request, bytes_max: int) -> bytes:
+    too_large = TooLarge(
+        f"The request is over the limit of {bytes_max:,} bytes. Nothing was done. Split it."
+    )
+    if int(request.headers.get("content-length", 0)) > bytes_max:
+        raise too_large
+    body = io.BytesIO()
+    async for chunk in body_chunks(request):
+        body.write(chunk)
+        if body.tell() > bytes_max:
+            raise too_large
+    return body.getvalue()
 
 
 def malformed_body(error: Exception) -> InvalidRequest:

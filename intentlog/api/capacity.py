@@ -138,6 +138,8 @@ class Usage:
         turns, memory, size = capacity.write_turns, capacity.write_memory, _REQUEST_BYTES
         if path == "/v1/intents":
             size += min(self._body_bytes(), REQUEST_BYTES_MAX)
+        elif path == "/v1/traces":  # It may be compressed. See `holds`.
+            size += max(min(self._body_bytes(), REQUEST_BYTES_MAX), REQUEST_BYTES_MAX // 2)
         elif not path.endswith("/attachments"):  # `uploads.UploadSlots` bounds those.
             turns, memory, size = capacity.read_turns, capacity.read_memory, PAGE_BYTES_MAX
         if path != "/v1/intents":
@@ -145,6 +147,11 @@ class Usage:
         self._turn = await turns.take(workspace_id)
         self._turn_timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, self.end_turn)
         self._memory = await memory.take(workspace_id, size)
+
+    def holds(self, size: int) -> None:
+        """Say how large the body has turned out to be."""
+        if self._memory:
+            self._memory.resize(_REQUEST_BYTES + size)
 
     async def begin_download(self, workspace_id: int, size: int) -> None:
         """A download lasts as long as its reader likes, so it must not hold up other reads."""

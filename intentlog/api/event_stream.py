@@ -11,7 +11,7 @@ from intentlog.protocol.errors import IntentlogError
 T = TypeVar("T")
 
 MEDIA_TYPE = "text/event-stream"
-HEARTBEAT = b"event: heartbeat\n\n"  # It has no data, so browsers ignore it.
+HEARTBEAT = b"event: heartbeat\ndata: {}\n\n"  # Parsers drop an event that has no data.
 
 
 class Events(Generic[T]):

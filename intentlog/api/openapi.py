@@ -52,6 +52,7 @@ class _Contract(NamedTuple):
     returns: Any
     body: Any
     errors: Sequence[type[errors.IntentlogError]]
+    adjust: Callable[[Json], None] | None
 
 
 _contracts: dict[object, _Contract] = {}
@@ -63,15 +64,16 @@ def describe(
     *,
     body: Any = None,
     errors: Sequence[type[errors.IntentlogError]] = (),
+    adjust: Callable[[Json], None] | None = None,
 ) -> Callable[[F], F]:
     """Declare what a route takes and returns. `bytes` is a file, `Events` a stream, the rest JSON.
 
     List only the errors that are the route's own. Those of a token, a parameter, a body, an
-    `episode_id` or a store are added wherever they can arise.
+    `episode_id` or a store are added wherever they can arise. `adjust` may then change the entry.
     """
 
     def declare(endpoint: F) -> F:
-        _contracts[endpoint] = _Contract(summary, returns, body, errors)
+        _contracts[endpoint] = _Contract(summary, returns, body, errors, adjust)
         return endpoint
 
     return declare
@@ -144,6 +146,8 @@ def _add_contract(operation: Json, contract: _Contract, schemas: dict[Any, Json]
             "description": f"{HTTPStatus(status).phrase}: {', '.join(sorted(codes[status]))}",
             "content": {MEDIA_TYPE: {"schema": schemas[ProblemDetails]}},
         } | ({"headers": _HEADERS[status]} if status in _HEADERS else {})
+    if contract.adjust:
+        contract.adjust(operation)
 
 
 def _event_type(kind: Any) -> Any:

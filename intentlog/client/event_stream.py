@@ -41,7 +41,7 @@ async def read_events(
                     down_since, pause = None, _PAUSE_SECONDS[0]
                     if event.event == "end":
                         break
-                    if event.data:
+                    if event.event != "heartbeat":
                         last_id = event.id
                         yield msgspec.json.decode(event.data, type=into)
                 else:

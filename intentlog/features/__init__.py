@@ -7,6 +7,7 @@ FEATURES = (
     "checkpoints",
     "sessions",
     "calls",
+    "traces",
     "documents",
     "gates",
     "state",

@@ -37,7 +37,7 @@ def scopes_for(method, route):
     if route.startswith(("/v1/operations/", "/internal/")):
         return {"operate"}
     reads = method == "GET" or (route.startswith("/v1/state/") and "/drafts" not in route)
-    reads |= route.startswith(("/v1/threads/", "/v1/documents/", "/v1/sessions/"))
+    reads |= route.startswith(("/v1/threads/", "/v1/documents/", "/v1/sessions/", "/v1/calls/"))
     return {
         "/v1/episodes/find": {"read"},
         "/v1/checkpoints/read": {"read"},
@@ -87,7 +87,7 @@ async def test_every_route_needs_a_valid_token_with_its_scope_and_stays_in_its_w
                 response = await call(bearer(token))
                 assert (response.status_code == 403) == (scope not in enough), (route, scope)
                 if scope in enough:  # With no body, a POST that gets in goes no further.
-                    assert response.status_code in (200, 400, 409), route
+                    assert response.status_code in (200, 400, 409, 415), route
             if operation := documented.get((method, route)):
                 said = {scope for choice in operation["security"] for scope in choice["token"]}
                 assert (said or set(tokens.SCOPES)) == enough, route

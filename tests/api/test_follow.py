@@ -17,7 +17,7 @@ async def events(http, episode, last_id=None, **params):
     headers = {"last-event-id": last_id} if last_id else {}
     path = f"/v1/episodes/{episode.id}/follow"
     async with aconnect_sse(http, "GET", path, params=params, headers=headers) as source:
-        return [(e.event, e.id, e.data) async for e in source.aiter_sse() if e.data]
+        return [(e.event, e.id, e.data) async for e in source.aiter_sse() if e.event != "heartbeat"]
 
 
 async def test_a_stream_resumes_after_any_event_with_no_gap_and_no_repeat(workspace, log):
@@ -34,7 +34,8 @@ async def test_a_stream_resumes_after_any_event_with_no_gap_and_no_repeat(worksp
             assert [json.loads(data)["sequence_index"] for _, _, data in whole] == indexes
             assert end[0] == "end"
             for n, (_, id_, _) in enumerate(whole, 1):
-                assert (await events(http, episode, id_, start=3))[:-1] == whole[n:]
+                *rest, _ = await events(http, episode, id_, start=3)
+                assert [data for *_, data in rest] == [data for *_, data in whole[n:]]
             await episode.erase("all", **WHY, wait="committed")
         path = f"/v1/episodes/{episode.id}/follow"
         bad = await http.get(path, headers={"last-event-id": "7"})

@@ -35,6 +35,8 @@ async def test_every_route_and_tool_refuses_what_it_does_not_take(workspace):
         for method, route in walked:
             path = path_to(route, ids)
             body = {"json": WHY} if method == "POST" else {}  # Enough to erase the workspace.
+            is_otlp = route == "/v1/traces"  # Its JSON may have any field, and its errors differ.
+            body = {} if is_otlp else body
             sent = await http.request(method, path, params={"dryrun": ""}, **body)
             assert "Unknown query parameter `dryrun`" in error_message(sent)
             sent = await http.request(method, path, headers={"intentlog-uplod": "{}"}, **body)
@@ -48,7 +50,7 @@ async def test_every_route_and_tool_refuses_what_it_does_not_take(workspace):
                 assert "no body" in error_message(
                     await http.request(method, path, json={"limit": 1})
                 )
-            elif not route.endswith("/attachments"):
+            elif not (is_otlp or route.endswith("/attachments")):
                 assert "`dryrun`" in error_message(await http.post(path, json={"dryrun": True}))
 
         async with mcp.Client(make_server(log)) as client:

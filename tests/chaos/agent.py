@@ -2,23 +2,28 @@
 
 python -m tests.chaos.agent JOURNAL RUN_NUMBER
 
-Each customer has a thread and a memory, and every second one is erased when its talk ends.
-`checker/agents.py` has the format of the journal.
+Each customer has a thread, a memory and a traced thread, and every second one is erased when its
+talk ends. `checker/agents.py` has the format of the journal.
 """
 
 import itertools
 import json
+import os
 import signal
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import httpx
 from langchain_core.language_models import FakeListChatModel
 from langgraph.graph import START, MessagesState, StateGraph
 
 from intentlog import SyncClient
 from intentlog.integrations.langchain import IntentlogHandler
 from intentlog.integrations.langgraph import IntentlogSaver, IntentlogStore
+from tests.support.spans import chat, request, said
 
 _FOR_EVER = 1e6
 _TURNS = 6
@@ -30,6 +35,26 @@ def reply(state, config, store):
     store.put((customer,), "last", {"said": said.replace("<", "<kept ")})
     model = FakeListChatModel(responses=[said.replace("<", "<answer ")])
     return {"messages": model.invoke(state["messages"])}
+
+
+def export_spans(customer, texts):
+    """Send the turn as a span too, with its whole history, and again until it is answered twice."""
+    *shown, output = [
+        said("assistant" if "<answer" in text else "user", text.replace("<", "<traced "))
+        for text in texts
+    ]
+    body = request(chat(shown, output, thread=f"traced-{customer}", more={"user.id": customer}))
+    url, headers = (
+        f"{os.environ['INTENTLOG_URL']}/v1/traces",
+        {"authorization": f"Bearer {os.environ['INTENTLOG_TOKEN']}"},
+    )
+    answered = 0
+    while answered < 2:
+        with suppress(httpx.TransportError):
+            response = httpx.post(url, json=body, headers=headers, timeout=30, verify=False)
+            assert response.status_code in (429, 502, 503) or response.json() == {}, response.text
+            answered += response.is_success
+        time.sleep(0.05)
 
 
 def main(journal, run):
@@ -53,11 +78,11 @@ def main(journal, run):
                 if stopping.wait(_PAUSE_SECONDS):
                     handler.flush()
                     return
-                said = f"<{customer} {run}.{turn}>"
-                state = agent.invoke({"messages": said}, config | {"callbacks": [handler]})
-                note(
-                    "turn", customer=customer, said=said, state=[m.text for m in state["messages"]]
-                )
+                text = f"<{customer} {run}.{turn}>"
+                state = agent.invoke({"messages": text}, config | {"callbacks": [handler]})
+                texts = [message.text for message in state["messages"]]
+                export_spans(customer, texts)
+                note("turn", customer=customer, said=text, state=texts)
             handler.flush()
             note("ended", customer=customer)
             if number % 2 == 0:

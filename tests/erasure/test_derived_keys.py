@@ -8,8 +8,8 @@ from uuid import uuid5
 from langchain_core.messages import HumanMessage
 
 from intentlog import SyncClient
+from intentlog.features.threads.items import mark_of
 from intentlog.integrations.langchain import IntentlogHandler
-from intentlog.integrations.recording.items import mark_of
 from intentlog.protocol.formats import LEVEL_1, LEVEL_2
 from intentlog.protocol.rows import NO_EPISODE
 from intentlog.transcripts.reader import read

@@ -92,6 +92,8 @@ ASKED = {
         ({"thread": Markers().text("Open.thread", EPISODE)},),
     ),
     "/v1/threads/messages": [{"thread_id": UUID(int=0), "refs": []}],
+    "/v1/threads/used-keys": [{"threads": [], "episodes": []}],
+    "/v1/threads/missing": [{"thread": "t", "source": "s", "refs": []}],
     "/v1/threads/nodes": [{"nodes": []}],
     "/v1/subjects/episodes": [{"subject": Markers().text("Open.subject", EPISODE)}],
     **dict.fromkeys(("/v1/documents/search", "/v1/documents/namespaces"), (COLLECTION,)),
@@ -255,7 +257,7 @@ async def write_the_thread(caller):
     await caller.send(
         RecordModelCall, lambda text: MODEL_CALL | {"call": TIMES | {"error.type": text}}
     )
-    await caller.send(RecordToolCall, lambda text: TOOL_CALL | {"error.type": text})
+    await caller.send(RecordToolCall, lambda text: TOOL_CALL | {"gen_ai.tool.name": text})
     await caller.send(PutDocument, lambda text: Value({text: text}, text))
 
 

@@ -82,8 +82,6 @@ async function* eventsOf(
   });
   const decoder = new TextDecoder();
   for await (const chunk of http.chunks({ seconds: SILENCE_SECONDS, signal }, response)) {
-    // The parser drops an event that has no data, as the standard says to.
-    if (chunk.includes("event: heartbeat\n")) events.push({ event: "heartbeat", data: "" });
     parser.feed(decoder.decode(chunk, { stream: true }));
     for (const event of events.splice(0)) {
       if (event.event === "end") return;

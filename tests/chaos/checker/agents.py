@@ -14,7 +14,8 @@ from contextlib import suppress
 WORKSPACE = "(SELECT id FROM intentlog.workspaces WHERE name = 'agents')"
 EPISODES = f"(SELECT id FROM intentlog.episodes WHERE workspace_id = {WORKSPACE})"
 
-_MARKER = re.compile(rb"<(?:answer |kept )?customer-[0-9]+ [0-9.]+>")
+_STARTS = ("<", "<answer ", "<kept ", "<traced ", "<traced answer ")
+_MARKER = re.compile(rb"<(?:traced )?(?:answer |kept )?customer-[0-9]+ [0-9.]+>")
 
 
 def markers_in(content):
@@ -60,6 +61,6 @@ async def check(postgres, journal, in_segments, anywhere, findings):
                 findings.add("uninvited", f"{customer} is erased, and is still stored")
             continue
         for turn in own:
-            due = [turn["said"].replace("<", start) for start in ("<", "<answer ", "<kept ")]
+            due = [turn["said"].replace("<", start) for start in _STARTS]
             if missing := [marker for marker in due if not in_segments[marker]]:
                 findings.add("lost", f"no segment has {missing}")
