@@ -1,4 +1,4 @@
-"""What reading a transcript yields: conversations, messages and notices of skipped input."""
+"""What reading a transcript yields: conversations, messages and notices about the rest."""
 
 import json
 import marshal
@@ -8,82 +8,129 @@ from hashlib import sha3_256
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
+import msgspec
+
 from intentlog.protocol.blank_text import is_blank
 from intentlog.protocol.limits import CONTENT_BYTES_MAX, KIB, NAME_CHARS_MAX
+from intentlog.protocol.messages.model import UNKNOWN_ROLE, Said
+from intentlog.protocol.messages.reading import parsed
 from intentlog.protocol.operations.append import SegmentType
+from intentlog.transcripts import first_release
 from intentlog.transcripts.json_stream import UnusableValue
 
 # Escapes can make a message's JSON three times as long as what is stored.
 MESSAGE_CHARS_MAX = 3 * CONTENT_BYTES_MAX
 _HELD_BYTES_MAX = 128 * KIB
+_REPLACEABLE_MAX = 1024
 
 
 class Skip(NamedTuple):
     where: str
     why: str
     finding: bool = True  # False if the skip is expected, and no message is lost.
+    recorded: bool = False  # True if it is only about something that is recorded as it is.
 
 
-class Speaker(NamedTuple):
-    role: str
-    type: SegmentType = "CONVERSATION"
+class Imported(msgspec.Struct):
+    episode_id: str  # Its newest.
+    title: str
+    source: str
+    segments: int
+    added: int
+    status: str
+    thread: str | None  # Its key. None if it is all in an episode of the first release.
 
 
 class Message(NamedTuple):
     role: str
     type: SegmentType
     content: bytes  # The whole message, as JSON.
+    digest: bytes  # What tells it from its conversation's other messages.
+    in_first_release: bool  # Whether that release's `import` recorded it.
+    is_draft: bool = False
 
     @classmethod
-    def of(cls, speaker: Speaker, value: object) -> "Message":
-        """Serialize a message canonically, so that reformatting its file changes no byte."""
-        role = speaker.role
+    def of(cls, said: Said | None, value: object) -> "Message":
+        """With no `said`, it is an item that no format knows."""
+        role = said.role if said else UNKNOWN_ROLE
         if is_blank(role) or len(role) > NAME_CHARS_MAX or not role.isprintable():
             raise UnusableValue(f"its role is not 1 to {NAME_CHARS_MAX} printable characters")
+        content = canonical(value)
         try:
-            content = json.dumps(value, ensure_ascii=False, sort_keys=True).encode()
-        except UnicodeEncodeError:
-            content = json.dumps(value, sort_keys=True).encode()  # It has a lone surrogate.
+            type_ = _type_of(said) if said else "ANNOTATION"
         except RecursionError:
             raise UnusableValue("it is nested too deeply") from None
-        if len(content) > CONTENT_BYTES_MAX:
-            raise UnusableValue(
-                f"it is {len(content):,} bytes, and the limit is {CONTENT_BYTES_MAX:,}"
-            )
-        return cls(*speaker, content)
+        about = (first_release.recorded(value), bool(said and said.is_draft))
+        return cls(role, type_, content, digest_of(content), *about)
+
+
+def canonical(value: object) -> bytes:
+    """Serialize a value so that reformatting its file changes no byte."""
+    try:
+        content = json.dumps(value, ensure_ascii=False, sort_keys=True).encode()
+    except UnicodeEncodeError:
+        content = json.dumps(value, sort_keys=True).encode()  # It has a lone surrogate.
+    except RecursionError:
+        raise UnusableValue("it is nested too deeply") from None
+    if len(content) > CONTENT_BYTES_MAX:
+        raise UnusableValue(f"it is {len(content):,} bytes, and the limit is {CONTENT_BYTES_MAX:,}")
+    return content
+
+
+def digest_of(content: bytes) -> bytes:
+    return sha3_256(content).digest()[:16]
+
+
+def _type_of(said: Said) -> SegmentType:
+    kinds = {part.kind for part in parsed(said).parts}
+    if kinds == {"result"} or said.role in ("tool", "function"):
+        return "ARTIFACT"
+    is_reasoning_item = isinstance(said.content, dict) and said.content.get("type") == "reasoning"
+    return "REASONING" if kinds == {"reasoning"} or is_reasoning_item else "CONVERSATION"
 
 
 class Conversation:
-    """Buffers messages, on disk if many, since a conversation's key depends on all of them."""
+    """Buffers messages, on disk if many, since which thread it is depends on all of them."""
 
     def __init__(self) -> None:
-        self.source = self.title = self.key = ""
+        self.source = self.title = ""
         self.system: Message | None = None  # A prompt beside the messages, which goes first.
-        self._count = 0
-        self._digest = sha3_256()
+        self.fields = b""  # Whatever else lay beside them, as JSON.
+        self.id: object = None  # Its own.
+        self.first_release_id: object = None  # The same, as far as that release knew it.
+        self.is_tree = False
+        self.copy_number = 1  # Among its source's identical conversations.
+        self.repeats = 0  # The length of the longest earlier one in its source that it starts with.
+        self.understood = 0  # How many of its items are in a known format.
+        self._added = 0
+        self._replaceable: dict[str, int] = {}
+        self._replaced: set[int] = set()
         self._file = SpooledTemporaryFile(_HELD_BYTES_MAX)  # noqa: SIM115
         self.close = weakref.finalize(self, self._file.close)
 
-    def add(self, message: Message) -> None:
-        self._digest.update(b"\n" * bool(self._count) + message.content)
+    def add(self, message: Message, said: Said | None = None) -> None:
+        if said and said.replaces in self._replaceable:
+            self._replaced.add(self._replaceable.pop(said.replaces))
+        if said and said.id is not None:
+            self._replaceable[said.id] = self._added
+            if len(self._replaceable) > _REPLACEABLE_MAX:
+                del self._replaceable[next(iter(self._replaceable))]
         record = marshal.dumps(tuple(message))
         self._file.write(len(record).to_bytes(4) + record)
-        self._count += 1
-
-    def digest(self, own_id: object) -> str:
-        """Return a digest of all that is recorded of it, and of its own id if it has one."""
-        digest = self._digest.copy()
-        if self.system or own_id is not None:
-            digest.update(b"\n\n%s\n" % json.dumps(own_id).encode())
-            digest.update(self.system.content if self.system else b"")
-        return digest.hexdigest()[:32]
+        self._added += 1
+        self.understood += message.role != UNKNOWN_ROLE or message.type != "ANNOTATION"
 
     def __len__(self) -> int:
-        return self._count + bool(self.system)
+        return self._added - len(self._replaced) + bool(self.system)
 
     def __iter__(self) -> Iterator[Message]:
+        """Several iterations may be under way at once, on one thread."""
         if self.system:
             yield self.system
-        self._file.seek(0)
-        while size := int.from_bytes(self._file.read(4)):
-            yield Message(*marshal.loads(self._file.read(size)))
+        offset = 0
+        for number in range(self._added):
+            self._file.seek(offset)
+            size = int.from_bytes(self._file.read(4))
+            offset += 4 + size
+            if number not in self._replaced:
+                yield Message(*marshal.loads(self._file.read(size)))

@@ -1,8 +1,9 @@
 """Finds the conversations in a source. Any value may be a message, a list of them, or hold one."""
 
 import sqlite3
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -10,21 +11,30 @@ from intentlog.protocol.charsets import encodable
 from intentlog.protocol.errors import BadSetup
 from intentlog.protocol.json_keys import repeated
 from intentlog.protocol.limits import NAME_CHARS_MAX
-from intentlog.transcripts import chatgpt
-from intentlog.transcripts.conversation import MESSAGE_CHARS_MAX, Conversation, Message, Skip
-from intentlog.transcripts.formats import other_event, speaker_of, system_message
-from intentlog.transcripts.grouping import OPEN_MAX, THREAD_IDS, Grouper, id_in
+from intentlog.protocol.messages.model import Bookkeeping, Said
+from intentlog.protocol.messages.reading import recognize
+from intentlog.transcripts import containers, first_release
+from intentlog.transcripts.containers import LISTS, Fields
+from intentlog.transcripts.conversation import (
+    MESSAGE_CHARS_MAX,
+    Conversation,
+    Message,
+    Skip,
+    canonical,
+)
+from intentlog.transcripts.grouping import OPEN_MAX, Grouper, id_in
+from intentlog.transcripts.identity import count_again, prefix_digests
 from intentlog.transcripts.json_stream import CUT_SHORT, InvalidJson, JsonStream, UnusableValue
-from intentlog.transcripts.skipped_counts import EMPTY, EVENTS, FIELDS, SkipCounter
+from intentlog.transcripts.skipped_counts import BOOKKEEPING, EMPTY, FIELDS, UNKNOWN, SkipCounter
 from intentlog.transcripts.sources import Source, Unreadable
+from intentlog.transcripts.spans import SPANS_FIELD, Spans, read_spans
+from intentlog.transcripts.trees import Tree
 
-Found = Conversation | Skip
-Fields = dict[str, Any]
+Found = Conversation | Spans | Skip
 
-_LISTS = ("messages", "history", "conversations", "conversation", "chat_history")
 _DEPTH_MAX = 4
 _FIELDS_MAX = 10_000
-_UNUSABLE = object()
+_NAMED_MAX = 20
 _CONTAINER = object()  # In place of a value that held conversations.
 
 
@@ -32,8 +42,8 @@ def read(sources: Iterable[Source | Skip]) -> Iterator[Found]:
     try:
         # With no name, SQLite keeps a small cache, and the rest in a file that is already deleted.
         with closing(sqlite3.connect("", check_same_thread=False)) as scratch:
-            scratch.execute("CREATE TABLE seen (digest TEXT PRIMARY KEY, times) WITHOUT ROWID")
-            tree = chatgpt.Tree(scratch)
+            scratch.execute("CREATE TABLE seen (digest PRIMARY KEY, times) WITHOUT ROWID")
+            tree = Tree(scratch)
             for source in sources:
                 if isinstance(source, Skip):
                     yield source
@@ -51,7 +61,7 @@ def read(sources: Iterable[Source | Skip]) -> Iterator[Found]:
 
 
 class _Reader:
-    def __init__(self, source: Source, scratch: sqlite3.Connection, tree: chatgpt.Tree) -> None:
+    def __init__(self, source: Source, scratch: sqlite3.Connection, tree: Tree) -> None:
         self._name = source.name
         self._stream = JsonStream(source.read)
         self._skipped = SkipCounter(source)
@@ -87,14 +97,17 @@ class _Reader:
         """Read one value. If it is a message, it joins `grouper`."""
         try:
             value = yield from self._value(depth)
-            if speaker := speaker_of(value):
-                self._skipped.is_transcript = True
-                if oldest := grouper.add(value, Message.of(speaker, value)):
-                    yield from self._end(oldest, {})
-            elif not grouper.declared and (kind := other_event(value)):
-                self._skipped.count(EVENTS, [kind])
-            elif value is not _CONTAINER:
-                yield from self._skipped.stray(where)
+            if value is _CONTAINER:
+                return
+            if isinstance(said := recognize(value), Bookkeeping):
+                self._skipped.count(BOOKKEEPING, [said.name])
+                grouper.name(said.conversation_id)
+                return
+            self._skipped.is_transcript |= bool(said)
+            if oldest := grouper.add(value, Message.of(said, value), said):
+                yield from self._end(oldest, {})
+        except RecursionError:
+            yield self._skipped.damage(where, "it is nested too deeply")
         except UnusableValue as error:
             yield self._skipped.damage(where, str(error))
 
@@ -107,7 +120,7 @@ class _Reader:
         if opening != "{":
             return stream.value(MESSAGE_CHARS_MAX)
         value: Any = stream.preview()
-        if speaker_of(value) and ("content" in value or value.keys().isdisjoint(_LISTS)):
+        if _is_message(value) and ("content" in value or value.keys().isdisjoint(LISTS)):
             stream.accept()
             return value
         return (yield from self._object(depth))
@@ -122,8 +135,9 @@ class _Reader:
 
     def _object(self, depth: int) -> Generator[Found, None, Any]:
         """Walk an object, which turns out to be a conversation, or else a value like any other."""
-        stream, room, unusable = self._stream, MESSAGE_CHARS_MAX, None
+        stream, room, spans = self._stream, MESSAGE_CHARS_MAX, False
         fields: Fields = {}
+        unusable: dict[str, UnusableValue] = {}
         lists: dict[str, Grouper | None] = {}  # None for a tree.
         for name in stream.members():
             start = stream.offset
@@ -133,41 +147,48 @@ class _Reader:
                     raise UnusableValue(
                         "it is too large" if len(fields) == _FIELDS_MAX else repeated(name)
                     )
-                if name in _LISTS and stream.peek() == "[":
+                if name in LISTS and stream.peek() == "[":
                     lists[name] = yield from self._list(Grouper(declared=True), depth)
                 elif name == "mapping" and stream.peek() == "{":
                     lists[name] = None
-                    yield from self._nodes()
+                    yield from self._nodes(self._streamed_nodes())
+                elif name == SPANS_FIELD and stream.peek() == "[":
+                    spans = self._skipped.is_transcript = True
+                    yield from read_spans(stream, self._name, self._skipped)
                 else:
                     fields[name] = stream.value(room - len(name))
                     room -= stream.offset - start + len(name)
             except UnusableValue as error:
-                if name in lists or name == "system":
-                    yield self._skipped.damage(f"line {stream.line}, {name}", str(error))
-                elif len(fields) < _FIELDS_MAX:
-                    fields.setdefault(name, _UNUSABLE)  # To be reported with the other fields.
-                unusable = unusable or error
-        if not lists or ("content" in fields and speaker_of(fields)):
+                unusable.setdefault(name if len(unusable) < _NAMED_MAX else "others", error)
+        if "mapping" not in lists and (tree := containers.open_webui_tree(fields)):
+            lists["mapping"] = None
+            yield from self._nodes((name, partial(tree.get, name)) for name in tree)
+        if not (lists or spans) or ("content" in fields and _is_message(fields)):
             if unusable or lists:
-                raise unusable or UnusableValue("it is a long message that also lists messages")
+                also_lists = UnusableValue("it is a long message that also lists messages")
+                raise next(iter(unusable.values()), also_lists)
             return fields
+        for name, why in unusable.items():
+            yield self._skipped.damage(f"line {stream.line}, {name:.60}", str(why))
         for grouper in lists.values():
+            conversation = (grouper.open.get(None) if grouper else None) or Conversation()
             if grouper is None:
-                conversation = Conversation()
+                conversation.is_tree = True
                 for message in self._tree.messages(fields.pop("current_node", None)):
                     conversation.add(message)
-            else:
-                conversation = grouper.open.get(None) or Conversation()
             yield from self._end(conversation, fields)
         return _CONTAINER
 
-    def _nodes(self) -> Iterator[Skip]:
-        self._tree.clear()
+    def _streamed_nodes(self) -> Iterator[tuple[str, Callable[[], object]]]:
         for name in self._stream.members():
+            yield name, partial(self._stream.value, MESSAGE_CHARS_MAX)
+
+    def _nodes(self, nodes: Iterable[tuple[str, Callable[[], object]]]) -> Iterator[Skip]:
+        self._tree.clear()
+        for name, read_node in nodes:
             where = f"line {self._stream.line}, node {name:.60}"
             try:
-                node = self._stream.value(MESSAGE_CHARS_MAX)
-                if not isinstance(node, dict):
+                if not isinstance(node := read_node(), dict):
                     yield from self._skipped.stray(where)
                 elif self._tree.add(name, node):
                     self._skipped.is_transcript = True
@@ -188,33 +209,48 @@ class _Reader:
             )
 
     def _end(self, conversation: Conversation, fields: Fields) -> Iterator[Found]:
-        """Give a conversation its prompt, its title and its key."""
-        rest = {name: value for name, value in fields.items() if value not in (None, "", [], {})}
-        if "system" in rest and conversation:
-            try:
-                conversation.system = system_message(rest.pop("system"))
-            except UnusableValue as error:
-                yield self._skipped.damage(f"line {self._stream.line}, system", str(error))
-        title = rest.pop("title") if isinstance(rest.get("title"), str) else ""
-        self._skipped.count(FIELDS, rest)
-        if not conversation:
+        """Give a conversation what lay beside its messages."""
+        where, beside = f"line {self._stream.line}", containers.split_fields(fields)
+        if not conversation.understood:
+            if conversation or (beside.may_hold_messages() and not conversation.is_tree):
+                why = "what ends here holds no message in a known format"
+                yield from self._skipped.stray(where, why)
             return
+        try:
+            conversation.fields = canonical(beside.rest) if beside.rest else b""
+            self._skipped.count(FIELDS, beside.rest)
+        except UnusableValue as error:
+            yield self._skipped.damage(f"{where}, the fields beside the messages", str(error))
+        if beside.system:
+            try:
+                prompt = {"role": "system", "content": beside.system}
+                conversation.system = Message.of(Said("system", prompt), prompt)
+            except UnusableValue as error:
+                yield self._skipped.damage(f"{where}, system", str(error))
+        if conversation.understood < len(conversation):
+            self._skipped.count(UNKNOWN, containers.unknown_kinds(conversation))
+        conversation.id = conversation.id if beside.id is None else beside.id
+        conversation.first_release_id = id_in(fields, first_release.ID_FIELDS)
         self._count += 1
-        digest = conversation.digest(id_in(fields, (*THREAD_IDS, "id")))
-        # A source may hold the same conversation twice, and then that is two episodes.
-        counting = (
-            "INSERT INTO seen VALUES (?, 1) ON CONFLICT (digest) DO UPDATE SET times = times + 1"
-        )
-        self._scratch.execute(counting, (digest,))
-        [(times,)] = self._scratch.execute("SELECT times FROM seen WHERE digest = ?", (digest,))
-        title = title or PurePath(self._name).name + f" #{self._count}" * (self._count > 1)
-        conversation.source, conversation.title = (
-            _storable(self._name),
-            _storable(title[:NAME_CHARS_MAX]),
-        )
-        conversation.key = f"import:{digest}:{times}"
+        self._compare_with_earlier(conversation)
+        title = beside.title or PurePath(self._name).name + f" #{self._count}" * (self._count > 1)
+        conversation.source = _storable(self._name)
+        conversation.title = _storable(title[:NAME_CHARS_MAX])
         self._stream.mark()
         yield conversation
+
+    def _compare_with_earlier(self, conversation: Conversation) -> None:
+        """Two conversations of one source are two threads, even if one starts with the other."""
+        seen, digest = "SELECT 1 FROM seen WHERE digest = ?", b""
+        for length, digest in enumerate(prefix_digests(conversation), 1):
+            is_start = self._count > 1 and length < len(conversation)
+            if is_start and self._scratch.execute(seen, (digest,)).fetchone():
+                conversation.repeats = length
+        conversation.copy_number = count_again(self._scratch, digest)
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(recognize(value), Said)
 
 
 def _storable(text: str) -> str:

@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator
 from intentlog.transcripts.conversation import Skip
 from intentlog.transcripts.sources import Source
 
-SHAPES = "OpenAI, Anthropic, ShareGPT or LangChain messages, an event log, or a ChatGPT export"
+SHAPES = "chat messages, a coding agent's log, a chat service's export, or OTLP spans"
 
-EVENTS = "events that are not messages"
-FIELDS = "fields beside the messages"
+NO_MESSAGES = "it holds no messages"
+
+BOOKKEEPING = "bookkeeping"
 EMPTY = "empty parts"
+# These two are recorded.
+UNKNOWN = "items in no known format"
+FIELDS = "fields beside the messages"
 
 _STRAYS_HELD = 1000
 _NAMES_MAX = 20
-# Claude Code leaves logs with nothing but these, of sessions in which nothing was said.
-_BOOKKEEPING = frozenset({"summary", "file-history-snapshot"})
 
 
 class SkipCounter:
@@ -36,10 +38,10 @@ class SkipCounter:
         self.is_damaged = True
         return Skip(f"{self._source.name}, {where}", why)
 
-    def stray(self, where: str) -> Iterator[Skip]:
-        """Note a value that is not a message. Report it only if its source also has messages."""
+    def stray(self, where: str, why: str = "it is not a message") -> Iterator[Skip]:
+        """Note a value that is in no conversation. Report it only if its source has messages."""
         if len(self._strays) < _STRAYS_HELD:
-            self._strays.append(Skip(f"{self._source.name}, {where}", "it is not a message"))
+            self._strays.append(Skip(f"{self._source.name}, {where}", why))
         else:
             self._strays_unnamed += 1
         if self.is_transcript:
@@ -57,11 +59,11 @@ class SkipCounter:
             yield Skip(name, f"{self._strays_unnamed:,} more values that are not messages")
         for what, tally in self._tallies.items():
             listed = ", ".join(f"{kind} ({count:,})" for kind, count in tally.items())
-            yield Skip(name, f"{what}: {listed}", finding=False)
+            yield Skip(name, f"{what}: {listed}", False, recorded=what in (UNKNOWN, FIELDS))
 
     def _no_messages(self) -> Skip:
         """Whatever was not understood may be a conversation, in a format that is not known here."""
-        source, events = self._source, self._tallies.get(EVENTS, Counter())
-        if not (self._strays or FIELDS in self._tallies) and _BOOKKEEPING.issuperset(events):
-            return Skip(source.name, "it holds no messages", source.named)
-        return Skip(source.name, "it holds no messages in a known format", not source.ignorable)
+        source = self._source
+        if not self._strays:
+            return Skip(source.name, NO_MESSAGES, source.named)
+        return Skip(source.name, f"{NO_MESSAGES} in a known format", not source.ignorable)

@@ -51,8 +51,7 @@ class Sources:
 
     def size(self) -> int | None:
         """Return what `bytes_read` will come to, unless an input is a pipe."""
-        walked = (found for path in self._paths for found in _walk(path))
-        files = [found.path for found in walked if isinstance(found, _File)]
+        files = files_in(self._paths)
         if any(_is_stdin(file) or not file.is_file() for file in files):
             return None
         return sum(file.stat().st_size for file in files)
@@ -88,6 +87,10 @@ class Sources:
             else:
                 inner = Gzip(file) if suffix == ".gz" else file
                 yield Source(name_of(path), partial(read, inner), named, found.ignorable)
+
+
+def files_in(paths: Sequence[Path]) -> list[Path]:
+    return [found.path for path in paths for found in _walk(path) if isinstance(found, _File)]
 
 
 def _members(

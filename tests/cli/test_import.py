@@ -9,12 +9,12 @@ from functools import partial
 import pytest
 
 from intentlog import Client
-from intentlog.transcripts.reader import read
-from intentlog.transcripts.recording import open_for, submit_message
-from intentlog.transcripts.sources import Sources
+from intentlog.stores.postgres import retention
 from tests.support.deployment import eventually
 from tests.support.processes import wait_for_exit
-from tests.support.records import WHY
+from tests.support.records import WHY, listed
+from tests.support.spans import held
+from tests.transcripts.test_reading import node
 
 
 def chat(*texts):
@@ -34,9 +34,9 @@ async def test_import_reads_folders_reports_findings_and_recognises_earlier_impo
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     done = await cli("a", "b")
-    one, two, _, copy = listed = json.loads(done.out)
-    assert (done.code, [item["segments"] for item in listed]) == (1, [2, 2, 1, 2])
-    assert len({item["episode_id"] for item in listed}) == 3
+    one, two, _, copy = items = json.loads(done.out)
+    assert (done.code, [item["segments"] for item in items]) == (1, [2, 2, 1, 2])
+    assert len({item["episode_id"] for item in items}) == 3
     assert copy == one | {"source": "b/copy.json", "added": 0}
     assert "b/chat.json, line 2" in done.err
     assert r"b/\x1b.txt" in done.err
@@ -49,29 +49,113 @@ async def test_import_reads_folders_reports_findings_and_recognises_earlier_impo
     assert (nothing.code, "holds no messages" in nothing.err) == (2, True)
 
 
-async def test_an_erased_message_is_left_out_and_the_rest_go_in(workspace, processes, tmp_path):
-    (path := tmp_path / "chat.json").write_text(chat("hi", "my secret", "bye"))
-    conversation = next(read(Sources([path])))
-    async with workspace.client() as log:  # As an import that was interrupted would leave it.
-        episode = await open_for(log, conversation)
-        begun = [await submit_message(episode, *m) for m in list(enumerate(conversation))[:2]]
-        await episode.erase(await begun[1], **WHY, wait="committed")
-        [imported] = (await processes.run("import", path, "--json", env=workspace.env)).json()
-        assert (imported["segments"], imported["added"]) == (3, 1)
-        assert [segment.erased async for segment in episode.segments()] == [False, True, False]
+@pytest.fixture
+def imports(workspace, processes, tmp_path):
+    async def run(text, *options, name="chat.json"):
+        (tmp_path / name).write_text(text)
+        done = await processes.run(
+            "import", name, "--json", "--no-wait", *options, env=workspace.env
+        )
+        return done.json()
+
+    return run
 
 
-async def test_a_blocking_gate_does_not_make_an_episode_look_finished(
-    workspace, processes, tmp_path
+def session_log(count):
+    events = ({"type": "user", "sessionId": "s", "message": f"m{n % 5}"} for n in range(count))
+    return "".join(json.dumps(event) + "\n" for event in events)
+
+
+@pytest.mark.parametrize("log_of", [session_log, lambda n: chat(*(f"m{m % 5}" for m in range(n)))])
+async def test_a_log_that_has_grown_adds_only_its_new_messages(log, imports, log_of):
+    results = [(await imports(log_of(n), name=f"{n}.json"))[0] for n in (16, 29, 20, 16)]
+    assert [result["added"] for result in results] == [16, 13, 0, 0]
+    [thread] = {result["thread"] for result in results}
+    assert (await held(log, thread))[0] == [f"m{n % 5}" for n in range(29)]
+    second, first = await listed(log.episodes())
+    assert (second.predecessor_id, second.status) == (first.episode_id, "SEALED")
+
+
+async def test_conversations_that_only_start_alike_stay_apart(log, imports):
+    await imports(chat("hi"), "--keep-open")
+    both = await imports(f"{chat('hi', 'one')}\n{chat('hi', 'two')}\n{chat('hi', 'two', 'more')}")
+    texts = [(await held(log, result["thread"]))[0] for result in both]
+    assert texts == [["hi", "one"], ["hi", "two"], ["hi", "two", "more"]]
+
+
+async def test_a_later_export_adds_a_regenerated_reply_and_a_changed_field(log, imports):
+    def export(leaf, replies, **fields):
+        nodes = {"q": node(None, "Why?") | {"children": replies}}
+        nodes |= {name: node("q", name, role="assistant") for name in replies}
+        return json.dumps({"id": "c-1", "mapping": nodes, "current_node": leaf, **fields})
+
+    await imports(export("a", ["a"], model="old"))
+    [result] = await imports(export("b", ["a", "b"], model="new"))
+    assert (await held(log, result["thread"]))[0] == ["Why?", "a", "b"]
+    [fields] = await listed(log.episode(result["episode_id"]).nodes())
+    assert (fields.source, fields.text) == ("fields", '{"model": "new"}')
+
+
+async def test_an_erased_message_is_left_out_and_the_rest_go_in(log, imports):
+    [begun] = await imports(chat("hi", "my secret"), "--keep-open")
+    episode = log.episode(begun["episode_id"])
+    await episode.erase((await episode.tail(1))[0], **WHY, wait="committed")
+    [imported] = await imports(chat("hi", "my secret", "bye"))
+    assert (imported["segments"], imported["added"]) == (3, 1)
+    assert [segment.erased async for segment in episode.segments()] == [False, True, False]
+    await log.threads.erase(imported["thread"], **WHY, wait="committed")
+    [grown] = await imports(chat("hi", "my secret", "bye", "back"))
+    assert (await held(log, grown["thread"]))[0] == [None, None, None, "back"]
+
+
+async def test_a_blocking_gate_does_not_make_an_episode_look_finished(log, imports):
+    [begun] = await imports(chat("hi"), "--keep-open")
+    await log.episode(begun["episode_id"]).raise_gate("May I?")
+    [imported] = await imports(chat("hi", "one", "two"), "--keep-open")
+    assert (imported["episode_id"], imported["added"]) == (begun["episode_id"], 2)
+
+
+@pytest.mark.slow
+async def test_an_erased_import_stays_out_after_other_keys_are_forgotten(
+    service, imports, monkeypatch
 ):
-    (path := tmp_path / "chat.json").write_text(chat("hi", "one"))
-    async with workspace.client() as log:  # As an import that was interrupted would leave it.
-        episode = await open_for(log, next(read(Sources([path]))))
-        await episode.raise_gate("May I?")
-    [imported] = (
-        await processes.run("import", path, "--keep-open", "--json", env=workspace.env)
-    ).json()
-    assert (imported["episode_id"], imported["added"]) == (str(episode.id), 2)
+    [first] = await imports(chat("my secret"))
+    async with service.client() as log:
+        await log.threads.erase(first["thread"], **WHY, wait="committed")
+    monkeypatch.setattr(retention, "ERASED_THREAD_DAYS", 0)
+    await retention.forget_thread_digests(service.stores.database, 10)
+    assert await imports(chat("my secret")) == []
+
+
+@pytest.mark.slow
+async def test_watching_a_folder_adds_what_its_logs_gain(workspace, log, processes, tmp_path):
+    (folder := tmp_path / "sessions").mkdir()
+    watching = processes.start("import", "--watch", folder, env=workspace.env)
+
+    async def holds(count):
+        async def is_there():
+            return sum([info.segment_count async for info in log.episodes()]) == count
+
+        await eventually(is_there, 60)
+
+    (folder / "project").mkdir()
+    (path := folder / "project/s.jsonl").write_text(session_log(4)[:-9])  # In mid-line.
+    await holds(3)
+    draft = {"type": "queue-operation", "operation": "enqueue", "content": "m0"}
+    path.write_text(session_log(5) + json.dumps(draft) + "\n")
+    await holds(5)
+    with path.open("a") as file:
+        file.write(json.dumps({"type": "user", "message": {"role": "user", "content": "m0"}}))
+    await holds(6)
+    watching.send_signal(signal.SIGINT)
+    assert await wait_for_exit(watching) == 130
+    assert "skipped" not in watching.log.read_text()
+    [result] = (await processes.run("import", folder, "--json", env=workspace.env)).json()
+    assert (result["added"], result["status"], len(await listed(log.episodes()))) == (
+        0,
+        "SEALED",
+        1,
+    )
 
 
 @pytest.mark.slow
@@ -99,11 +183,11 @@ async def test_an_interrupted_import_resumes_without_duplicates(deployment, proc
             os.close(pipe)
 
     async with deployment.serving():
-        listed = (
+        items = (
             await processes.run("import", "--json", env=deployment.http_env, stdin=data)
         ).json()
-    assert {(item["segments"], item["status"]) for item in listed} == {(3, "SEALED")}
-    assert 0 < sum(item["added"] for item in listed) < await count() == 60
-    for item, said in zip(listed, chats, strict=True):
+    assert {(item["segments"], item["status"]) for item in items} == {(3, "SEALED")}
+    assert 0 < sum(item["added"] for item in items) < await count() == 60
+    for item, said in zip(items, chats, strict=True):
         stored = await deployment.contents(item["episode_id"])
         assert list(map(json.loads, stored)) == json.loads(said)["messages"]

@@ -11,9 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intentlog.protocol.text import MESSAGE_MEDIA_TYPE, PASSAGE_CHARS_MAX, readable
+from intentlog.protocol.messages.reading import MESSAGE_MEDIA_TYPE
+from intentlog.protocol.text import PASSAGE_CHARS_MAX, readable
 from intentlog.transcripts import conversation, json_stream, reader
 from intentlog.transcripts.conversation import Conversation, Skip
+from intentlog.transcripts.identity import Identity
 from intentlog.transcripts.sources import Source, Sources
 from tests.support.passages import passages
 
@@ -38,7 +40,7 @@ ANTHROPIC_READS = [
     'assistant CONVERSATION f({"q": "é"})',
     "user ARTIFACT ok",
 ]
-EVENTS = [{"type": "summary", "summary": "x"}, {"type": "system", "subtype": "s", "content": "x"}]
+EVENTS = [{"type": "summary", "summary": "x"}, {"type": "system", "subtype": "turn_duration"}]
 EVENTS += [{"type": m["role"], "message": m, "sessionId": "s"} for m in ANTHROPIC]
 LANGCHAIN = [
     {"type": "human", "content": "hi", "additional_kwargs": {}},
@@ -133,6 +135,10 @@ def read(data):
     return split(reader.read([Source("chat.json", file.read, named=True)]))
 
 
+def key_of(found):
+    return list(Identity(found, "secret").thread_keys())[-1]
+
+
 def findings(skips):
     return [f"{skip.where}: {skip.why}" for skip in skips if skip.finding]
 
@@ -168,7 +174,7 @@ def test_each_format_reads_the_same_however_it_is_saved(name, window):
     ):
         [found], skips = read(saved)
         assert (summaries(found), len(found), findings(skips)) == (expected, len(expected), [])
-        keys.add(found.key)
+        keys.add(key_of(found))
     assert len(keys) == 1
 
 
@@ -177,21 +183,38 @@ def test_messages_are_whole_and_all_else_is_reported():
     for field, value in (("tools", [1]), ("role", "support")):
         [found], [skip] = read(json.dumps({"messages": odd, field: value}))
         assert (values(found), skip.why) == (odd, f"fields beside the messages: {field} (1)")
+        assert (json.loads(found.fields), skip.recorded) == ({field: value}, True)
     [found], [skip] = read(lines(EVENTS))
     assert values(found) == EVENTS[2:]
-    assert skip.why == "events that are not messages: summary (1), system (1)"
+    assert skip.why == "bookkeeping: summary (1), turn_duration (1)"
     [found], [skip] = read(json.dumps({"mapping": TREE, "title": "\0\ud800"}))
     assert (values(found)[1], found.title) == (TREE["new"], " ?")
     assert "nodes with no message (1)" in skip.why
 
 
+@pytest.mark.parametrize(
+    "item", [{"note": 1}, {"type": "user"}, {"a": "b", "type": "plan"}, "hi", 5]
+)
+def test_an_item_in_no_known_format_is_recorded_whole_and_reported(item):
+    around = [OPENAI[0], item, OPENAI[0]]
+    for saved in (lines(around), json.dumps(around), json.dumps({"messages": around})):
+        [found], [skip] = read(saved)
+        assert (values(found), skip.recorded, skip.finding) == (around, True, False)
+        assert (
+            summaries(found)[1]
+            == f"unknown ANNOTATION {item if item == 'hi' else json.dumps(item)}"
+        )
+    for alone in (json.dumps(item), lines([{"messages": OPENAI}, item])):
+        assert len(findings(read(alone)[1])) == 1
+
+
 def test_conversations_that_are_only_alike_are_told_apart():
     alike = [{"id": 1, "messages": OPENAI}, {"id": 1, "messages": OPENAI[:2]}]
     alike += [{"id": 2, "messages": OPENAI}, {"messages": OPENAI, "system": "s"}, OPENAI]
-    assert len({read(json.dumps(one))[0][0].key for one in alike}) == len(alike)
+    assert len({key_of(read(json.dumps(one))[0][0]) for one in alike}) == len(alike)
     twice, _ = read(lines([OPENAI] * 2))
     assert [found.title for found in twice] == ["chat.json", "chat.json #2"]
-    assert twice[0].key != twice[1].key
+    assert key_of(twice[0]) != key_of(twice[1])
     mixed, _ = read(lines({"role": "user", "sessionId": name} for name in "abab"))
     assert [[m["sessionId"] for m in values(found)] for found in mixed] == [["a", "a"], ["b", "b"]]
 
@@ -213,8 +236,6 @@ def test_a_truncated_line_is_reported_and_the_other_lines_are_read(whole, at, wi
 @pytest.mark.parametrize(
     ("bad", "says"),
     [
-        (b'{"note": 1}', "line 2: it is not a message"),
-        (b'{"type": "user"}', "line 2: it is not a message"),
         (b"Traceback:", "line 2, column 1: not valid JSON"),
         (b'{"role": ""}', "line 2: its role is not"),
         (b'{"role": "user", "content": "a", "content": "b"}', "line 2: an object has the key"),
@@ -224,7 +245,7 @@ def test_a_truncated_line_is_reported_and_the_other_lines_are_read(whole, at, wi
         (b'{"role": "user", "content": "%s"}' % (b"x" * 20_000), "and the limit is 20,000"),
         (b'{"role": "user", "content": ["%s"]}' % (b'\\"]' * 100_000), "line 2: it is too large"),
     ],
-    ids=range(10),
+    ids=range(8),
 )
 def test_a_bad_line_is_named_with_its_cause(bad, says, monkeypatch):
     monkeypatch.setattr(conversation, "CONTENT_BYTES_MAX", 20_000)

@@ -15,7 +15,7 @@ from typing import Annotated, TextIO, TypeVar
 
 import typer
 
-from intentlog import Client, Episode
+from intentlog import Client, Episode, InvalidRequest, Pending
 from intentlog.cli.commands.dev import local_settings, settings_from
 from intentlog.cli.commands.import_ import ImportReport
 from intentlog.cli.commands.search import print_hit
@@ -26,12 +26,12 @@ from intentlog.cli.runtime import run
 from intentlog.cli.server import HAS_SERVER, need_server
 from intentlog.client.session import polls
 from intentlog.protocol.errors import IntentlogError, Unavailable
-from intentlog.protocol.text import MESSAGE_MEDIA_TYPE, readable
+from intentlog.protocol.messages.reading import MESSAGE_MEDIA_TYPE
+from intentlog.protocol.text import readable
 from intentlog.protocol.verify.proof import verify_proof
 from intentlog.protocol.wire import Receipt
-from intentlog.transcripts.conversation import Conversation, Message
+from intentlog.transcripts.conversation import Conversation, Message, Skip
 from intentlog.transcripts.reader import read
-from intentlog.transcripts.recording import open_for, submit_message
 from intentlog.transcripts.sources import Sources
 
 if HAS_SERVER:
@@ -87,11 +87,13 @@ def _is_unexpected(record: logging.LogRecord) -> bool:
 
 async def _run_demo(file: Path | None, query: str | None, log: TextIO) -> None:
     found, report = read(Sources([file or _TRANSCRIPT])), ImportReport()
-    conversation, others = report.first_conversation(found), 0
+    conversation, others = report.first(found), 0
+    if not isinstance(conversation, Conversation):
+        raise InvalidRequest("The demo takes a conversation. `intentlog import` records spans.")
     for item in found:
         if isinstance(item, Conversation):
             others += 1
-        elif item.finding:
+        elif isinstance(item, Skip) and item.finding:
             report.add(item)
     *earlier, last = messages = list(conversation)
 
@@ -113,7 +115,7 @@ async def _run_demo(file: Path | None, query: str | None, log: TextIO) -> None:
                 _heading(f"2. Record {file.name if file else 'a model-written conversation'}")
                 if others:
                     _line("", f"(the first of its {others + 1:,} conversations)")
-                episode = await open_for(client, conversation)
+                episode = await client.open_episode(agent="demo", title=conversation.title)
                 receipts = await _record(client, stores, episode, earlier)
 
                 _heading("3. Kill the worker between S3 and Postgres")
@@ -148,10 +150,16 @@ def _worker(env: Mapping[str, str], log: TextIO) -> Iterator[subprocess.Popen[by
         process.wait()
 
 
+async def _submit(episode: Episode, message: Message) -> Pending:
+    return await episode.submit(
+        message.content, type=message.type, agent=message.role, media_type=MESSAGE_MEDIA_TYPE
+    )
+
+
 async def _record(
     client: Client, stores: Stores, episode: Episode, messages: list[Message]
 ) -> list[Receipt]:
-    submitted = [await submit_message(episode, *m) for m in enumerate(messages)]
+    submitted = [await _submit(episode, message) for message in messages]
     receipts = [await pending for pending in submitted]
     for receipt, message in list(zip(receipts, messages, strict=True))[:_MESSAGES_SHOWN]:
         _line(f"#{receipt.sequence_index} {shorten(message.role, 9)}", _text(message))
@@ -198,7 +206,7 @@ async def _crash_and_recover(
     # Locking the table of segments stops the worker just where it is to die.
     async with stores.database.transaction(timeout_seconds=60) as tx:
         await tx.execute("LOCK intentlog.segments IN SHARE MODE")
-        pending = await submit_message(episode, position, last)
+        pending = await _submit(episode, last)
         _line("queued", f"#{position} {_text(last)}")
         _line("stored", f"{stores.bucket.url}/{await _until(stored_key)}")
         worker.kill()

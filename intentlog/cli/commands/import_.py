@@ -1,8 +1,11 @@
 """`intentlog import`: record transcripts."""
 
+import asyncio
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -15,15 +18,30 @@ from rich.text import Text
 
 from intentlog import Client
 from intentlog.cli.options import AsJson
-from intentlog.cli.output import as_json, count_of, echo_note, err, printable, shorten, write_out
+from intentlog.cli.output import (
+    as_json,
+    count_of,
+    echo_note,
+    err,
+    json_line,
+    printable,
+    shorten,
+    write_out,
+)
 from intentlog.cli.runtime import with_client_in_bulk
-from intentlog.protocol.errors import InvalidRequest
+from intentlog.protocol.errors import InvalidRequest, OutcomeUnknown, Unavailable
 from intentlog.protocol.limits import MIB
-from intentlog.transcripts.conversation import Conversation, Skip
+from intentlog.transcripts.conversation import Conversation, Imported, Skip
+from intentlog.transcripts.json_stream import CUT_SHORT
 from intentlog.transcripts.reader import Found, read
-from intentlog.transcripts.recording import Imported, Recorder
-from intentlog.transcripts.skipped_counts import SHAPES
+from intentlog.transcripts.recording import Recorder
+from intentlog.transcripts.skipped_counts import NO_MESSAGES, SHAPES
 from intentlog.transcripts.sources import Sources
+from intentlog.transcripts.spans import Spans
+from intentlog.transcripts.watching import ChangedFiles
+
+_WATCH_SECONDS = 1
+_NOTICES_KEPT = 1024
 
 
 def import_(
@@ -33,12 +51,19 @@ def import_(
     ] = None,
     keep_open: Annotated[bool, typer.Option("--keep-open", help="Do not finish or seal.")] = False,
     wait: Annotated[bool, typer.Option(help="Wait up to a minute until it is searchable.")] = True,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep adding what the files gain, until Ctrl-C.")
+    ] = False,
     json: AsJson = False,
 ) -> None:
     """Record each conversation in some transcripts, and seal it. Doing it again adds nothing."""
     if not paths and (sys.stdin is None or sys.stdin.isatty()):
         raise InvalidRequest("Name the files or folders to import, or pipe a transcript in.")
     sources = Sources(paths or [Path("-")])
+    if watch:
+        if not paths or sources.size() is None:
+            raise InvalidRequest("--watch takes files and folders, and no pipe.")
+        with_client_in_bulk(partial(_watch, paths, json))
     report = ImportReport(json)
 
     async def work(client: Client) -> None:
@@ -54,13 +79,60 @@ def import_(
 
     with report.progress_bar(sources):
         found = read(sources)
-        first = report.first_conversation(found)
+        first = report.first(found)
         try:
             with_client_in_bulk(work)
         except BaseException:
             echo_note("The import stopped. Run it again to go on: nothing will be doubled.")
             raise
     raise typer.Exit(1 if report.findings else 0)
+
+
+async def _watch(paths: list[Path], json: bool, client: Client) -> None:
+    recorder, files = Recorder(client, keep_open=True, is_live=True), ChangedFiles(paths)
+    await anext(client.episodes(), None)  # Bad settings fail now, and later outages are waited out.
+    echo_note("Watching. Ctrl-C stops, and the same command goes on from there.")
+
+    @lru_cache(_NOTICES_KEPT)
+    def tell_once(skip: Skip) -> None:
+        _print_skip(skip)
+
+    def report(result: Imported | Skip) -> None:
+        if isinstance(result, Imported):
+            if result.added:
+                write_out(f"{json_line(result) if json else _line_of(result)}\n")
+        elif result.finding:
+            tell_once(result)
+
+    while True:
+        start, changed = time.monotonic(), await asyncio.to_thread(files.since_last)
+        try:
+            await recorder.record(chain.from_iterable(map(_read_live, changed)), report)
+        except (Unavailable, OutcomeUnknown) as error:
+            files.forget(changed)
+            tell_once(Skip("until the service is back", error.message.removesuffix(".")))
+        # A changed file is read whole, so a large one is looked at less often.
+        await asyncio.sleep(min(max(_WATCH_SECONDS, 3 * (time.monotonic() - start)), 30))
+
+
+def _read_live(path: Path) -> Iterator[Found]:
+    """A file that is being written may be empty or stop in mid-line, or be gone by now."""
+    with suppress(InvalidRequest):
+        for found in read(Sources([path])):
+            if not (isinstance(found, Skip) and found.why.startswith((CUT_SHORT, NO_MESSAGES))):
+                yield found
+
+
+def _print_skip(skip: Skip) -> None:
+    what = "recorded as it is" if skip.recorded else "skipped"
+    line = printable(f"{what}: {skip.where}: {skip.why}.").replace("\n", "\\n")
+    err.print(Text(line, "yellow" if skip.finding else "dim"))
+
+
+def _line_of(result: Imported) -> str:
+    added = "all new" if result.added == result.segments else f"{result.added:,} new"
+    segments = f"{count_of(result.segments, 'segment')} ({added})"
+    return f"{result.episode_id}  {result.status}  {segments}  {shorten(result.title, 80)}"
 
 
 class ImportReport:
@@ -74,9 +146,9 @@ class ImportReport:
         self.stage = "Importing"
         self.recorder: Recorder | None = None
 
-    def first_conversation(self, found: Iterator[Found]) -> Conversation:
+    def first(self, found: Iterator[Found]) -> Conversation | Spans:
         for item in found:
-            if isinstance(item, Conversation):
+            if not isinstance(item, Skip):
                 return item
             self.add(item)
         raise InvalidRequest(f"Nothing was imported. Expected {SHAPES}, as JSON or JSON Lines.")
@@ -84,19 +156,14 @@ class ImportReport:
     def add(self, result: Imported | Skip) -> None:
         if isinstance(result, Skip):
             self.findings += result.finding
-            line = printable(f"skipped: {result.where}: {result.why}.").replace("\n", "\\n")
-            err.print(Text(line, "yellow" if result.finding else "dim"))
+            _print_skip(result)
             return
         self._episodes += 1
         if self._json:
             self._write(f"{self._last_item}," if self._last_item else "[")
             self._last_item = "  " + as_json(result).replace("\n", "\n  ")
         else:
-            added = "all new" if result.added == result.segments else f"{result.added:,} new"
-            segments = f"{count_of(result.segments, 'segment')} ({added})"
-            self._write(
-                f"{result.episode_id}  {result.status}  {segments}  {shorten(result.title, 80)}"
-            )
+            self._write(_line_of(result))
 
     @contextmanager
     def progress_bar(self, sources: Sources) -> Iterator[None]:

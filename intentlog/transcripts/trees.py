@@ -1,19 +1,21 @@
-"""ChatGPT exports: a tree of nodes, in any order, with a branch for each edit or regeneration.
+"""Exports of ChatGPT and Open WebUI: trees, with a branch for each edit or regeneration.
 
 A node is kept whole, with its parent and children. The tree waits in SQLite, as it may be large.
 """
 
 import json
+import marshal
 import sqlite3
 from collections.abc import Iterator
 
 from intentlog.protocol.json_keys import repeated
-from intentlog.transcripts.conversation import Message, Speaker
-from intentlog.transcripts.formats import by_role
+from intentlog.protocol.messages.model import Said
+from intentlog.protocol.messages.reading import recognize
+from intentlog.transcripts.conversation import Message, canonical, digest_of
 from intentlog.transcripts.json_stream import UnusableValue
 
 _SCHEMA = """
-    CREATE TABLE nodes (id TEXT PRIMARY KEY, parent TEXT, time REAL, role, type, content);
+    CREATE TABLE nodes (id TEXT PRIMARY KEY, parent TEXT, time REAL, message);
     CREATE INDEX children ON nodes (parent);
     CREATE TABLE places (id TEXT PRIMARY KEY, place INTEGER UNIQUE);
 """
@@ -32,19 +34,9 @@ _PLACE_BRANCHES = """
     SELECT id FROM walk
 """
 _IN_ORDER = """
-    SELECT role, CASE WHEN place < 0 THEN type ELSE 'ANNOTATION' END, content
-    FROM places CROSS JOIN nodes USING (id) WHERE content IS NOT NULL ORDER BY place
+    SELECT message, place < 0 FROM places CROSS JOIN nodes USING (id)
+    WHERE message IS NOT NULL ORDER BY place
 """
-
-
-def speaker(node: object) -> Speaker | None:
-    match node:
-        case {"message": {"author": {"role": str(role)}} as message}:
-            match message.get("content"):
-                case {"content_type": "thoughts" | "reasoning_recap"}:
-                    return Speaker(role, "REASONING")
-            return by_role(role)
-    return None
 
 
 def _name(node_id: object) -> str:
@@ -65,19 +57,25 @@ class Tree:
 
     def add(self, node_id: str, node: dict[str, object]) -> bool:
         """Return whether the node has a message. An unusable one still links its neighbours."""
-        body = node.get("message")
-        time = body.get("create_time") if isinstance(body, dict) else None
+        body = node.get("message") if "parentId" not in node else node  # Open WebUI's is flat.
+        time = body.get("create_time", body.get("timestamp")) if isinstance(body, dict) else None
         time = time if isinstance(time, int | float) and abs(time) < 1 << 53 else None
-        name = _name(node_id)
+        name, parent = _name(node_id), _name(node.get("parent", node.get("parentId")))
         linking = "INSERT OR IGNORE INTO nodes (id, parent, time) VALUES (?, ?, ?)"
-        if not self._run(linking, (name, _name(node.get("parent")), time)).rowcount:
+        if not self._run(linking, (name, parent, time)).rowcount:
             raise UnusableValue(repeated(node_id))
         if body is None:
             return False
-        if (who := speaker(node)) is None:
+        if not isinstance(said := recognize(node), Said):
             raise UnusableValue("its message has no author")
-        message = Message.of(who, node)
-        self._run("UPDATE nodes SET role = ?, type = ?, content = ? WHERE id = ?", (*message, name))
+        # A node's children and counters change from one export to the next.
+        lasting = canonical([node_id, body.get("content") if isinstance(body, dict) else body])
+        message = Message.of(said, node)._replace(
+            digest=digest_of(lasting), in_first_release=body is not node
+        )
+        self._run(
+            "UPDATE nodes SET message = ? WHERE id = ?", (marshal.dumps(tuple(message)), name)
+        )
         return True
 
     def messages(self, current_node: object) -> Iterator[Message]:
@@ -91,7 +89,9 @@ class Tree:
         for query in (_PLACE_BRANCHES, "SELECT id FROM nodes ORDER BY id"):  # Cycles, last.
             for (name,) in self._run(query):
                 place += self._place(name, place)
-        return map(Message._make, self._run(_IN_ORDER))
+        for stored, is_current in self._run(_IN_ORDER):
+            message = Message(*marshal.loads(stored))
+            yield message if is_current else message._replace(type="ANNOTATION")
 
     def _place(self, name: str, place: int) -> int:
         return self._run("INSERT OR IGNORE INTO places VALUES (?, ?)", (name, place)).rowcount
