@@ -9,6 +9,9 @@ FEATURES = (
     "calls",
     "traces",
     "documents",
+    "changes",
+    "relay",
+    "transfer",
     "gates",
     "state",
 )

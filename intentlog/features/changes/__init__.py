@@ -1,0 +1,5 @@
+"""A feed of every change in a workspace."""
+
+from intentlog.registry import Feature
+
+FEATURE = Feature()

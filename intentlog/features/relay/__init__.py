@@ -1,0 +1,5 @@
+"""Relay rows from an outbox table in the user's own Postgres."""
+
+from intentlog.registry import Feature
+
+FEATURE = Feature()
