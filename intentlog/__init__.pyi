@@ -53,6 +53,16 @@ from .features.calls.model import (
     ModelInput as ModelInput,
     ToolCall as ToolCall,
 )
+from .features.collections.client import Collection as Collection
+from .features.collections.model import (
+    Document as Document,
+    DocumentHit as DocumentHit,
+    DocumentReceipt as DocumentReceipt,
+)
+from .features.documents.model import (
+    VersionConflict as VersionConflict,
+    WrongDimensions as WrongDimensions,
+)
 from .features.subjects.model import SubjectErasure as SubjectErasure
 from .features.subjects.verify import verify_receipt as verify_receipt
 from .features.threads.model import Message as Message, ThreadInfo as ThreadInfo

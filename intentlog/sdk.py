@@ -9,6 +9,7 @@ from intentlog.client.client import CoreClient
 from intentlog.client.episode import CoreEpisode
 from intentlog.client.sync import SyncCoreClient, SyncCoreEpisode
 from intentlog.features.calls.client import Calls, SyncCalls
+from intentlog.features.collections.client import Collections, SyncCollections
 from intentlog.features.gates.client import GateList, GateMethods, SyncGateList, SyncGateMethods
 from intentlog.features.state.client.governance import GovernanceMethods
 from intentlog.features.state.client.namespace import State
@@ -16,6 +17,7 @@ from intentlog.features.state.client.reviews import ReviewMethods
 from intentlog.features.state.client.sync import SyncState, SyncStateMethods
 from intentlog.features.subjects.client import Subjects, SyncSubjects
 from intentlog.features.threads.client import SyncThreads, Threads
+from intentlog.features.transactions.client import SyncTransactions, Transactions
 
 
 class Episode(CoreEpisode, GateMethods, GovernanceMethods, ReviewMethods):
@@ -37,6 +39,8 @@ class Client(CoreClient[Episode], GateList):
     threads: Threads
     subjects: Subjects
     calls: Calls
+    collection: Collections
+    transaction: Transactions
 
 
 class SyncEpisode(SyncCoreEpisode, SyncGateMethods, SyncStateMethods):
@@ -57,6 +61,8 @@ class SyncClient(SyncCoreClient, SyncGateList):
     threads: SyncThreads
     subjects: SyncSubjects
     calls: SyncCalls
+    collection: SyncCollections
+    transaction: SyncTransactions
 
     open_episode = blocking(Client.open_episode, SyncEpisode)
     episode = blocking(Client.episode, SyncEpisode)

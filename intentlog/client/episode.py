@@ -6,7 +6,7 @@ from functools import partial
 from operator import attrgetter
 from os import PathLike
 from typing import Any, Literal, Self, Unpack, cast
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import msgspec
 
@@ -73,7 +73,7 @@ class CoreEpisode(EpisodeWriter):
 
         It waits only if the client already holds as many unanswered writes as it may.
         """
-        return await self._submit(self._append, content, options)
+        return await self._submit(partial(append_of, self.id), content, options)
 
     async def append(
         self,
@@ -88,7 +88,8 @@ class CoreEpisode(EpisodeWriter):
         """
         check_wait(wait, ("committed", "keyword", "complete"))
         timeout = options.get("timeout")
-        receipt = await (await self._submit(self._append, content, options)).result(timeout)
+        pending = await self._submit(partial(append_of, self.id), content, options)
+        receipt = await pending.result(timeout)
         if wait != "committed" and options.get("index", True):
             await self._session.wait_indexed(receipt, wait, timeout)
         return receipt
@@ -296,24 +297,6 @@ class CoreEpisode(EpisodeWriter):
                 return await monitor.until_complete(timeout, progress)
         return await monitor.report()
 
-    def _append(
-        self, cites: Nodes = None, continues: Nodes = None, supersedes: Nodes = None, **fields: Any
-    ) -> Append:
-        if fields and fields.get("approval") is not None:
-            fields["approval"] = node_id_of(fields["approval"])
-        if cites or continues or supersedes:
-            kinds = {"CITES": cites, "CONTINUES": continues, "SUPERSEDES": supersedes}
-            fields["references"] = tuple(
-                Reference(
-                    cast(Any, kind),
-                    to.episode_id if isinstance(to, Located) else self.id,
-                    node_id_of(to),
-                )
-                for kind, nodes in kinds.items()
-                for to in _as_sequence(nodes)
-            )
-        return Append(**fields)
-
     async def _wait_ended(self, timeout: float | None) -> EpisodeInfo:
         seconds = self._session.timeout if timeout is None else timeout
         async for _ in polls(seconds):
@@ -327,6 +310,31 @@ class CoreEpisode(EpisodeWriter):
             + info.why_unsealed(),
             episode_id=self.id,
         )
+
+
+def append_of(
+    episode_id: UUID,
+    /,
+    cites: Nodes = None,
+    continues: Nodes = None,
+    supersedes: Nodes = None,
+    **fields: Any,
+) -> Append:
+    """Make the operation from `SegmentOptions`. A bare node id is one of that episode's."""
+    if fields and fields.get("approval") is not None:
+        fields["approval"] = node_id_of(fields["approval"])
+    if cites or continues or supersedes:
+        kinds = {"CITES": cites, "CONTINUES": continues, "SUPERSEDES": supersedes}
+        fields["references"] = tuple(
+            Reference(
+                cast(Any, kind),
+                to.episode_id if isinstance(to, Located) else episode_id,
+                node_id_of(to),
+            )
+            for kind, nodes in kinds.items()
+            for to in _as_sequence(nodes)
+        )
+    return Append(**fields)
 
 
 def check_wait(wait: str, choices: Sequence[str] = ("committed", "complete")) -> None:

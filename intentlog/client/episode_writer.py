@@ -31,7 +31,7 @@ class EpisodeWriter(EpisodeReader):
         fields = dict(options)
         key, timeout = fields.pop("key", None), fields.pop("timeout", None)
         operation = partial(kind, **fields)
-        return self._session.outbox.submit(self.id, operation, _bytes(content), key, timeout)
+        return self._session.outbox.submit(self.id, operation, as_bytes(content), key, timeout)
 
     async def _submit_operation(
         self, kind: Callable[..., Operation], content: bytes, **options: Unpack[WriteOptions]
@@ -45,7 +45,7 @@ class EpisodeWriter(EpisodeReader):
         return await (await self._submit(kind, content, fields)).result(fields.get("timeout"))
 
 
-def _bytes(content: str | bytes) -> bytes:
+def as_bytes(content: str | bytes) -> bytes:
     if isinstance(content, _BINARY):
         return bytes(content)
     if not isinstance(content, str):

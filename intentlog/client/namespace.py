@@ -49,6 +49,14 @@ class Namespace:
     async def _read(self, call: Call[T]) -> T:
         return await self._session.api.read(call)
 
+    def _per_loop(self, kind: Callable[[HasSession], T]) -> T:
+        """Return the client's one such object for this process and event loop."""
+        shared = self._session.writers.current().shared
+        if kind not in shared:
+            shared[kind] = kind(self)
+        found: T = shared[kind]
+        return found
+
     def _pages(self, call: Call[Page[T]]) -> AsyncIterator[T]:
         return self._session.api.pages(call)
 

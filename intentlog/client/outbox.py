@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from uuid import UUID, uuid4
 
@@ -95,6 +95,14 @@ class Outbox:
                 self._progress.clear()
                 async with asyncio.timeout(min(timeout, self._timeout)):
                     await self._progress.wait()
+
+    async def drain_episodes(self, episode_ids: Container[UUID], timeout: float | None) -> None:
+        """Wait for the earlier writes to these episodes. Raise if one stays unanswered."""
+        earlier = [w for w in self._core.unanswered.values() if w.episode_id in episode_ids]
+        if earlier:
+            await self.drain(earlier[-1].serial + 1, timeout or math.inf)
+        if any(write.serial in self._core.unanswered for write in earlier):
+            raise QueueFull(f"Earlier writes have no answer, so this was not sent. {self._why()}")
 
     async def flush(self, *, later_too: bool = False) -> None:
         """Others may never stop writing, so only a close waits for writes that come later."""

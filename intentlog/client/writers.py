@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from multiprocessing.util import Finalize
+from typing import Any
 
 from intentlog.client import sigterm
 from intentlog.client.event_loops import AtLoopEnd, OwnLoop
@@ -23,6 +24,7 @@ class Writer:
         self.thread = threading.current_thread()
         self.loop = asyncio.get_running_loop()
         self.closed = False
+        self.shared: dict[object, Any] = {}  # Features' objects that belong to one loop.
         self._connect = connect
         self._transport = connect()
         self.outbox = Outbox(self._transport, token, timeout)
@@ -34,6 +36,7 @@ class Writer:
     def move_here(self) -> None:
         """Continue under the running loop. The last one stopped without shutting down."""
         self.loop, self._transport = asyncio.get_running_loop(), self._connect()
+        self.shared = {}
         self._at_loop_end.cancel()
         self._at_loop_end = AtLoopEnd(self._finish)
         self.outbox.move_to(self._transport)

@@ -15,6 +15,7 @@ from intentlog.coordinator.retry import retry_outages
 from intentlog.protocol.batch import Submission
 from intentlog.protocol.entry_groups import split
 from intentlog.protocol.errors import IntentlogError, InvalidRequest, Problem, Resend
+from intentlog.protocol.limits import BATCH_INTENTS_MAX
 from intentlog.protocol.queue import Entry, Reply, parse_reply
 from intentlog.protocol.work_limits import Delay
 from intentlog.stores.connections import Stores
@@ -26,6 +27,7 @@ from intentlog.stores.redis import Queued
 log = structlog.get_logger()
 
 _TOKENS_KEPT = 10_000
+_SUBMISSIONS_MAX = 4 * BATCH_INTENTS_MAX  # The queue counts a transaction as one write.
 
 
 class Delayed(NamedTuple):
@@ -107,10 +109,16 @@ async def _write_batch(
     )
     if written is None:
         return None
-    return [
-        Delayed(entries[n], submissions[n].intent.episode, group, submissions[n].episodes_named())
-        for n, group in sorted(written.left_out.items())
-    ]
+    delayed: list[Delayed] = []
+    for number, group in sorted(written.left_out.items()):
+        one = submissions[number]
+        if one.leader and delayed:  # It shares its transaction's entry.
+            delayed[-1] = delayed[-1]._replace(needs=delayed[-1].needs | one.episodes_named())
+        elif not one.leader:
+            delayed.append(
+                Delayed(entries[number], one.intent.episode, group, one.episodes_named())
+            )
+    return delayed
 
 
 async def _authenticate_and_admit(
@@ -147,8 +155,11 @@ def _admit(entries: Sequence[Queued], principals: Mapping[bytes, Principal]) -> 
             continue
         for member in members:
             try:
-                admitted.submissions.append(admit(member, principals))
-                admitted.entries.append(queued)
+                if len(admitted.submissions) > _SUBMISSIONS_MAX:
+                    raise Resend("The transactions before it have filled its batch. Send it again.")
+                found = admit(member, principals)
+                admitted.submissions.extend(found)
+                admitted.entries.extend([queued] * len(found))
             except IntentlogError as error:
                 reject(queued, member, error)
     admitted.entries.extend(rejected_entries)

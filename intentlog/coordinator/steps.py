@@ -161,12 +161,13 @@ def pack_order(submissions: Sequence[Submission]) -> list[int]:
     """Return the submissions' indexes, sorted by episode.
 
     The sort is stable, so each episode keeps its order, and reads back in one range. A feature at
-    its work limit leaves out the end of a batch, so the order of the episodes must vary.
+    its work limit leaves out the end of a batch, so the order of the episodes must vary. A
+    transaction's writes stay behind it.
     """
     shuffle = reduce(
         xor, (s.key.intent_id.int for s in submissions if s.intent.op.batch_context), 0
     )
-    keys = [submission.intent.episode.int ^ shuffle for submission in submissions]
+    keys = [(s.leader[0] if s.leader else s.intent.episode).int ^ shuffle for s in submissions]
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 

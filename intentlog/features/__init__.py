@@ -9,9 +9,11 @@ FEATURES = (
     "calls",
     "traces",
     "documents",
+    "collections",
     "changes",
-    "relay",
     "transfer",
     "gates",
     "state",
+    "transactions",
+    "relay",
 )

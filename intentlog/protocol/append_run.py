@@ -61,7 +61,7 @@ def run_at(items: Sequence[Item], start: int, decided: Container[IntentKey]) -> 
         op, order = intent.op, intent.order
         if type(op) is not Append or op.retention != "PERSISTENT" or frame is None:
             break
-        if op.references or op.approval or op.expected_tip is not None:
+        if op.references or op.approval or op.expected_tip is not None or submission.leader:
             break
         shares = (
             intent.episode.int,  # Numbers compare far faster than ids.

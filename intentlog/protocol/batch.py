@@ -27,6 +27,13 @@ from intentlog.protocol.work_limits import Delay
 SEALER, RECOVERY = SERVICE = ("sealer", "recovery")
 
 
+class Leader(NamedTuple):
+    """The intent of a transaction, whose writes follow it in its batch."""
+
+    episode_id: UUID
+    intent_id: UUID
+
+
 class Submission(msgspec.Struct, frozen=True, omit_defaults=True):
     """An admitted intent, with its sender and its content. This is what a frame holds."""
 
@@ -36,6 +43,7 @@ class Submission(msgspec.Struct, frozen=True, omit_defaults=True):
     fingerprint: bytes  # Of the operation and the content: what "the same body" compares.
     reply: Reply | None = None
     content: bytes = b""
+    leader: Leader | None = None  # Of the transaction that it is part of.
 
     def writer_key(self) -> WriterKey | None:
         order = self.intent.order

@@ -12,11 +12,12 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
-from intentlog.protocol import metadata_hashes
+from intentlog.protocol import metadata_hashes, transactions
 from intentlog.protocol.append_run import accepts_appends, decide_run, run_at
 from intentlog.protocol.audit_records import audit_record
 from intentlog.protocol.audit_runs import AuditRuns
 from intentlog.protocol.batch import SERVICE, Failure, Item, Known, Submission, Verdict
+from intentlog.protocol.decide_transaction import decide_transaction
 from intentlog.protocol.errors import (
     IntentlogError,
     Overtaken,
@@ -40,6 +41,7 @@ from intentlog.protocol.operations.base import (
     Write,
 )
 from intentlog.protocol.operations.node_helpers import NodeWrite
+from intentlog.protocol.operations.transaction import Transaction
 from intentlog.protocol.outcomes import answer_repeat, episode_of, result_of
 from intentlog.protocol.queries import Query
 from intentlog.protocol.rows import (
@@ -51,6 +53,7 @@ from intentlog.protocol.rows import (
     WriterKey,
     WriterPosition,
 )
+from intentlog.protocol.transactions import Restart, Setback
 from intentlog.protocol.wire import Receipt
 from intentlog.protocol.work_limits import Delay, LeftOut, WorkLimit
 
@@ -68,19 +71,14 @@ def decide(
     Known repeats alone need no batch, and then `batch_id` is None. Once an item is left out, so
     are its workspace's later ones for that episode, which keeps their order.
     """
-    decider = _Decider(batch_id, known, randomness, failures)
-    yield from decider.prepare(items, work_limit or WorkLimit())
-    while (place := len(decider.verdict.results)) < len(items):
-        if decider.answer_run(items, place):
-            continue
-        item = items[place]
+    setbacks: dict[int, Setback] = {}  # By the transaction's place.
+    while True:
+        decider = _Decider(batch_id, known, randomness, failures, items, setbacks)
+        yield from decider.prepare(items, work_limit or WorkLimit())
         try:
-            result = yield from decider.answer(item)
-        except LeftOut as later:
-            result = decider.leave_out(item, later.delay)
-        decider.verdict.results.append(result)
-    decider.verdict.rows += decider.audit_runs.rows()
-    return decider.verdict
+            return (yield from decider.answer_all())
+        except Restart as restart:
+            setbacks[restart.place] = restart.setback
 
 
 class _Decider:
@@ -90,7 +88,11 @@ class _Decider:
         known: Known,
         randomness: Randomness,
         failures: Mapping[IntentKey, Failure],
+        items: Sequence[Item],
+        setbacks: Mapping[int, Setback],
     ) -> None:
+        self.items = items
+        self.setbacks = setbacks
         self.batch_id = batch_id
         self.now = known.now
         self.format_level = known.format_level
@@ -118,10 +120,47 @@ class _Decider:
             batch_context = self.verdict.batch_contexts[kind] = kind(work_limit)
             yield from batch_context.prepare(writes[kind])
 
+    def answer_all(self) -> Query[Verdict]:
+        items, results = self.items, self.verdict.results
+        while (place := len(results)) < len(items):
+            if self.answer_run(items, place):
+                continue
+            item = items[place]
+            try:
+                result = (
+                    self.skip(item) if item.submission.leader else (yield from self.answer(item))
+                )
+            except LeftOut as later:
+                result = self.leave_out(item, later.delay)
+            if len(results) > place:  # It is a transaction, whose writes have their results.
+                results[place] = result
+            else:
+                results.append(result)
+        self.verdict.rows += self.audit_runs.rows()
+        return self.verdict
+
+    def skip(self, item: Item) -> Problem:
+        """Pass over a write whose transaction was repeated, refused or left out."""
+        before = len(self.verdict.results) - 1
+        delay = self.verdict.left_out.get(before)
+        if (
+            delay
+            and transactions.leader_of(self.items[before].submission) == item.submission.leader
+        ):
+            return self.leave_out(item, delay)
+        if item.frame:
+            self.verdict.unused_frames.append(item.frame.offset)
+        return transactions.without_its_leader()
+
     def answer_run(self, items: Sequence[Item], start: int) -> bool:
         """Commit the run of plain appends that begins at `start`, if there is one."""
         first, batch_id = items[start].submission, self.batch_id
-        if type(first.intent.op) is not Append or first.principal in SERVICE or batch_id is None:
+        if (
+            type(first.intent.op) is not Append
+            or first.leader
+            or first.principal in SERVICE
+            or batch_id is None
+        ):
             return False
         if self.failures or self.locked or self.format_level < LEVEL_2:
             return False
@@ -146,24 +185,32 @@ class _Decider:
 
     def answer(self, item: Item) -> Query[Receipt | Problem]:
         submission, frame = item
-        if self.delayed and (
-            delay := self.delayed.get((submission.key.workspace_id, submission.intent.episode))
-        ):
-            raise LeftOut(delay)
-        if self.locked and self.locked & submission.episodes_named():
-            raise LeftOut(Delay.EPISODE_LOCKED)
+        is_transaction = type(submission.intent.op) is Transaction
+        writes = (
+            transactions.writes_of(self.items, len(self.verdict.results)) if is_transaction else ()
+        )
+        for one, _ in (item, *(writes or ())) if self.delayed or self.locked else ():
+            if delay := self.delayed.get((one.key.workspace_id, one.intent.episode)):
+                raise LeftOut(delay)
+            if self.locked & one.episodes_named():
+                raise LeftOut(Delay.EPISODE_LOCKED)
         first, writer = self.outcomes.get(submission.key), submission.writer_key()
         decided_in = first.batch_id if first else self.batch_id or 0
         ahead, position = self._position(submission, writer, decided_in)
         if ahead == 0 and first is None and frame is not None and self.batch_id is not None:
             try:
-                new = yield from self._decide_new(
-                    submission, self.batch_id, frame, position.batch_id
-                )
+                if is_transaction:
+                    new, kept = yield from decide_transaction(
+                        self, submission, self.batch_id, frame, position.batch_id, writes
+                    )
+                else:
+                    new = yield from self.decide_new(
+                        submission, self.batch_id, frame, position.batch_id
+                    )
+                    kept = submission.intent.op.stored_refusal(new) if new.code else new
             except Unavailable as later:
                 self.verdict.unused_frames.append(frame.offset)
                 return later.about(submission.key.intent_id, submission.intent.episode).problem()
-            kept = submission.intent.op.stored_refusal(new) if new.code else new
             self.outcomes[submission.key] = kept
             self.verdict.rows.append(kept)
             if writer:
@@ -207,7 +254,7 @@ class _Decider:
         after = WriterPosition(order.n + 1, max(last_batch_id, batch_id))
         return order.n - max(next_n, order.lowest), after
 
-    def _decide_new(
+    def decide_new(
         self, submission: Submission, batch_id: int, frame: Span, no_earlier_than: int
     ) -> Query[OutcomeRow]:
         intent, key = submission.intent, submission.key
@@ -232,7 +279,7 @@ class _Decider:
             )
             failed = outcome(code=WriteFailed.code, rule="§15", message=message)
             if (episode := episode_of(failed, self.episodes)) and episode.erased_at:
-                failed = self._without_frame(failed, frame)
+                failed = self.without_frame(failed, frame)
             else:
                 self.verdict.rows.append(DeadLetterRow(*key, batch_id, *frame, self.now))
             return self._refusal(submission, failed)
@@ -271,7 +318,7 @@ class _Decider:
         except Refused as refusal:
             refused = outcome(code=refusal.code, rule=refusal.rule, message=refusal.message)
             refused = refused._replace(details=json_text(refusal.details))
-            return self._refusal(submission, self._without_frame(refused, frame))
+            return self._refusal(submission, self.without_frame(refused, frame))
         # An audit record has the id of its intent, and that is how the ledger is put in order.
         self._apply(submission, change, key.intent_id, ctx.now)
         if change.elsewhere:
@@ -281,9 +328,9 @@ class _Decider:
             committed = committed._replace(details=json_text(change.details))
         if not change.keeps_fingerprint:
             committed = committed._replace(fingerprint=None)
-        return committed if change.keeps_frame else self._without_frame(committed, frame)
+        return committed if change.keeps_frame else self.without_frame(committed, frame)
 
-    def _without_frame(self, outcome: OutcomeRow, frame: Span) -> OutcomeRow:
+    def without_frame(self, outcome: OutcomeRow, frame: Span) -> OutcomeRow:
         self.verdict.unused_frames.append(frame.offset)
         return outcome._replace(frame_offset=None)
 

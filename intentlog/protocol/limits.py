@@ -43,3 +43,6 @@ QUERY_CHARS_MAX = 4096
 HITS_MAX = 100  # On one page.
 PAGED_HITS_MAX = 1000  # On all the pages of one search.
 AROUND_MAX = 5
+DIMENSIONS_MAX = 4096
+
+TRANSACTION_WRITES_MAX = 100

@@ -19,6 +19,7 @@ from intentlog.protocol.operations.open import Open
 from intentlog.protocol.operations.retention import EraseExpired
 from intentlog.protocol.operations.seal import BindEntries, LeaveUnsealed, ProposeSeal, SealEpisode
 from intentlog.protocol.operations.signal import AddSignal
+from intentlog.protocol.operations.transaction import Transaction
 
 OPERATIONS: tuple[type[Operation], ...] = (
     Open,
@@ -32,6 +33,7 @@ OPERATIONS: tuple[type[Operation], ...] = (
     Archive,
     Erase,
     AddWitness,
+    Transaction,
     *registry.load(lambda feature: feature.operations),
     # Only the service makes these.
     StorePart,

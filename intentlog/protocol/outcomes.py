@@ -60,8 +60,9 @@ def _is_erased(first: OutcomeRow, episodes: Mapping[UUID, EpisodeRow], named: Na
     if first.code or first.node_id is None:
         return False
     episode = episodes.get(first.scope_id) or episodes.get(first.node_id)
+    changed_nothing = first.node_id == first.scope_id  # Then it never had a fingerprint.
     return bool(
-        first.fingerprint is None
+        (first.fingerprint is None and not changed_nothing)
         or (episode and episode.erased_at)
         or named.erasure(NodeKey(first.scope_id, first.node_id))  # Earlier in this batch.
     )

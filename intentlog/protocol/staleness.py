@@ -1,6 +1,6 @@
 """The ways in which a segment, or a section of one, can be out of date."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 from uuid import UUID
 
@@ -15,6 +15,8 @@ class Section(NamedTuple):
     text: str
     # What it is a version of, such as a path. Search can then skip all the older ones at once.
     version_of: str | None = None
+    is_chunk: bool = False  # Its writer cut it, so it is one passage, however long.
+    vector: Sequence[float] | None = None  # Its writer's own, in place of the embedder's.
 
 
 class Staleness(NamedTuple):

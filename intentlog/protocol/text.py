@@ -64,6 +64,9 @@ def passages(found: Iterable[Section]) -> Iterator[Passage]:
     """Yield the overlapping passages of each section, but for those that are blank."""
     for number, section in enumerate(found):
         text, start = section.text, 0
+        if section.is_chunk:
+            yield Passage(section, number, 0, len(text))
+            continue
         while len(text) - start > PASSAGE_CHARS_MAX:
             end = _after_space(text, start + PASSAGE_CHARS_MAX)
             if text[start:end].strip():

@@ -59,7 +59,7 @@ async def reindex(
 
     await _switch(stores, search, building, result)
     for retired in await reindexing.retired(database):
-        for collection in retired.collections().values():
+        for collection in retired.every_collection():
             await search.index.drop(collection)
     return result
 
@@ -70,19 +70,20 @@ async def _intact(stores: Stores, search: Search, embedder: str) -> IndexRow:
         building = await indexing.find(stores.database, "building")
         if building is None or building.embedder != embedder:
             raise _taken_over()
-        mark = await marks.read_mark(search.index, building)
+        mark = await marks.read_mark(search.index, building.every_collection())
         if mark is not None and mark >= building.mark:
             return building
         await reindexing.set_mark(stores.database, building, mark or 0)
-        for lane, collection in building.collections().items():
-            await search.index.create(collection, await search.dimensions(building, lane))
+        for lane in building.collections():
+            for collection, dimensions in (await search.shapes(building, lane)).items():
+                await search.index.create(collection, dimensions)
 
 
 async def _copy_next(stores: Stores, search: Search, building: IndexRow, result: Reindexed) -> bool:
     mark, batch_ids = await reindexing.next_batches(stores.database, building)
     for lane in building.collections():
         await _copy(stores, search, building, lane, batch_ids, result)
-    await marks.write_mark(search.index, building, mark)
+    await marks.write_mark(search.index, building.every_collection(), mark)
     await reindexing.set_mark(stores.database, building, mark)
     result.batches += len(batch_ids)
     return bool(batch_ids)

@@ -36,7 +36,7 @@ async def lose(deployment, episode_id, body):
     await deployment.enqueue((body, b"given"))
     [queued] = await take_entries(deployment, episode_id)
     principals = await tokens.authenticate(deployment.stores.database, [queued.entry.token])
-    await steps.declare(deployment.stores, [admit(queued.entry, principals)])
+    await steps.declare(deployment.stores, admit(queued.entry, principals))
     await deployment.redis.flushdb()
 
 

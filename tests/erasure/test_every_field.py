@@ -17,7 +17,7 @@ from intentlog.coordinator.worker import Worker
 from intentlog.features.calls.rules import RecordModelCall, RecordToolCall
 from intentlog.features.checkpoints.reads import HideThread
 from intentlog.features.checkpoints.rules import SaveCheckpoint
-from intentlog.features.documents.model import Value
+from intentlog.features.documents.content import Value
 from intentlog.features.documents.rules import PutDocument
 from intentlog.features.gates.rules import DecideGate, RaiseGate
 from intentlog.features.sessions.model import Item

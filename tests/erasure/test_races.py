@@ -134,7 +134,7 @@ async def test_a_stored_duplicate_is_replayed_after_the_erasure(deployment):
     await deployment.enqueue((intent(episode_id, "append"), b"SECRET"))
     [queued] = (await deployment.stores.queue.take([partition_of(episode_id)], 1)).entries
     principals = await tokens.authenticate(deployment.stores.database, [queued.entry.token])
-    batch = await steps.declare(deployment.stores, [admit(queued.entry, principals)])
+    batch = await steps.declare(deployment.stores, admit(queued.entry, principals))
     await deployment.stores.bucket.put(batch.key, batch.pack)
     await Worker(deployment.stores).run_once()
     await erase(deployment, episode_id, 0)

@@ -12,6 +12,7 @@ import pytest
 
 from intentlog import Unavailable
 from intentlog.recovery.sweep import sweep
+from tests.faults.document_operations import DOCUMENT_OPERATIONS
 from tests.faults.operations import OPERATIONS, Append, RefillIndex
 from tests.faults.thread_operations import THREAD_OPERATIONS
 from tests.faults.trust_operations import TRUST_OPERATIONS
@@ -21,7 +22,11 @@ from tests.support.fault_injection import FAULTS, Crash, Traced, Tracer
 # The quick tier breaks only an append, whose steps every other write shares.
 KINDS = [
     pytest.param(kind, id=kind.__name__, marks=() if kind is Append else pytest.mark.slow)
-    for kind in OPERATIONS + TRUST_OPERATIONS + STATE_OPERATIONS + THREAD_OPERATIONS
+    for kind in OPERATIONS
+    + TRUST_OPERATIONS
+    + STATE_OPERATIONS
+    + THREAD_OPERATIONS
+    + DOCUMENT_OPERATIONS
 ]
 
 

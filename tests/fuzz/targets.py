@@ -56,18 +56,17 @@ _OPEN = submission(Intent(1, EPISODE, Open("agent"), key="first"), 1, "fuzzer")
 def entry(data):
     """Take `intent SEPARATOR reply SEPARATOR content` all the way from the queue to a verdict."""
     intent, reply, content = [*data.split(SEPARATOR, 2), b"", b""][:3]
-    admitted = admit(Entry(b"token", intent, content, reply), _PRINCIPALS)
+    admitted, *led = admit(Entry(b"token", intent, content, reply), _PRINCIPALS)
     # Past this point even a typed error is a bug: one entry would hold up its whole batch.
-    written = [_OPEN, admitted, admitted]
+    written = [_OPEN, admitted, *led, admitted, *led]
     packed, frames = write_pack(BATCH, written)
     items = read_pack(BATCH, packed)
     # By `repr`, because 1, 1.0 and True are equal.
     assert [repr(tuple(item)) for item in items] == [
         repr(pair) for pair in zip(written, frames, strict=True)
     ]
-    _, first, repeat = run_query(
-        decide(BATCH, items, Known(NOW, {}, {}, {}), RANDOMNESS, {})
-    ).results
+    results = run_query(decide(BATCH, items, Known(NOW, {}, {}, {}), RANDOMNESS, {})).results
+    first, repeat = results[1], results[2 + len(led)]
     assert first == repeat
     assert msgspec.json.decode(msgspec.json.encode(first), type=type(first)) == first
     return admitted
@@ -79,7 +78,7 @@ def group(data):
     members = split(Entry(b"token", intent, content, b"inbox/group"))
     assert len(members) == write_count(intent)
     assert b"".join(member.content for member in members) == content
-    return [admit(member, _PRINCIPALS) for member in members]
+    return [one for member in members for one in admit(member, _PRINCIPALS)]
 
 
 def _group_seeds():

@@ -23,7 +23,7 @@ async def interrupted(deployment, after):
     await deployment.enqueue((intent(episode_id, "append"), b"precious"))
     [queued], _ = await deployment.stores.queue.take(range(PARTITIONS), 10)
     principals = await tokens.authenticate(deployment.stores.database, [queued.entry.token])
-    batch = await steps.declare(deployment.stores, [admit(queued.entry, principals)])
+    batch = await steps.declare(deployment.stores, admit(queued.entry, principals))
     if after != "declare":
         await deployment.stores.bucket.put(batch.key, batch.pack)
     if after == "commit":

@@ -99,19 +99,20 @@ class Indexer:
             row = await self._search.active()
             if (collection := row.collections().get(lane)) is None:
                 return row
-            mark = await self._search.index.read_mark(collection)
+            mark = await marks.read_mark(self._search.index, row.collections_of(lane))
             is_intact = mark is not None and mark >= row.mark_of(lane)
             if is_intact and collection in self._created:
                 return row
             # First, since this may fail, and each rewind interrupts the other lane's rounds.
-            dimensions = await self._search.dimensions(row, lane)
+            shapes = await self._search.shapes(row, lane)
             if not is_intact:
                 if row.mark_of(lane):
                     log.warning("the index has lost points, and will be filled again", found=mark)
                 while not await indexing.rewind(self._stores.database, row, lane, mark or 0):
                     pass
             # Once even if the collection exists, since its creator may have died midway.
-            await self._search.index.create(collection, dimensions)
+            for name, dimensions in shapes.items():
+                await self._search.index.create(name, dimensions)
             self._created.add(collection)
 
     async def intact_lanes(self) -> None:

@@ -1,7 +1,7 @@
 """Keep an index's marks, in its collections and in Postgres, as `postgres.indexing` explains."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -17,19 +17,19 @@ _RESERVATION_SECONDS = 3  # How long an indexer that dies while it moves the mar
 _RESERVATION_POLL_SECONDS = 0.05
 
 
-async def read_mark(index: Index, row: IndexRow) -> int | None:
-    """Return the oldest mark of its collections, or None if one of them is missing."""
-    marks = await asyncio.gather(*map(index.read_mark, row.collections().values()))
+async def read_mark(index: Index, collections: Iterable[str]) -> int | None:
+    """Return the oldest mark of some collections, or None if one of them is missing."""
+    marks = await asyncio.gather(*map(index.read_mark, collections))
     return None if None in marks else min(mark or 0 for mark in marks)
 
 
 async def has_lost_points(index: Index, row: IndexRow) -> bool:
-    found = {lane: await index.read_mark(name) for lane, name in row.collections().items()}
+    found = {lane: await read_mark(index, row.collections_of(lane)) for lane in row.collections()}
     return any((mark or 0) < row.mark_of(lane) for lane, mark in found.items())
 
 
-async def write_mark(index: Index, row: IndexRow, mark: int) -> None:
-    await asyncio.gather(*(index.write_mark(name, mark) for name in row.collections().values()))
+async def write_mark(index: Index, collections: Iterable[str], mark: int) -> None:
+    await asyncio.gather(*(index.write_mark(name, mark) for name in collections))
 
 
 @asynccontextmanager
@@ -58,14 +58,14 @@ async def complete(
 
     Return how long each batch that is now complete has waited, or None if the index has changed.
     """
-    collection = row.collections()[lane]
+    collections = row.collections_of(lane)
     while True:
         async with reserved(database, row, lane) as reservation:
             if reservation is None:
                 return None
-            found = await index.read_mark(collection)
+            found = await read_mark(index, collections)
             if intact := found is not None and found >= reservation.expected:
-                await index.write_mark(collection, reservation.mark)
+                await write_mark(index, collections, reservation.mark)
         waits = await indexing.complete(database, row, lane, work, reservation) if intact else None
         if waits is not None:
             return waits

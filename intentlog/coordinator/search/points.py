@@ -48,7 +48,7 @@ async def erase_points(database: Database, index: Index) -> list[ErasureGroup]:
     layouts = {
         collection: row.layout
         for row in (await indexing.every(database) if due else ())
-        for collection in row.collections().values()
+        for collection in row.every_collection()
         if await index.read_mark(collection) is not None
     }
     for work in due:

@@ -23,6 +23,7 @@ from intentlog.protocol.limits import PAGED_HITS_MAX
 from intentlog.protocol.search import LANES, Hit, Lane, Ranking, SearchRequest
 from intentlog.protocol.search_tags import Tag, tags_about
 from intentlog.stores.embedders.keywords import parse_query, query_vector
+from intentlog.stores.index import own_vectors
 from intentlog.stores.index.contract import LAYOUT_1, SearchFilter, Vector
 from intentlog.stores.postgres import index_work, reads, search_sources
 from intentlog.stores.postgres.indexing import IndexRow
@@ -55,9 +56,19 @@ async def match(
     keep: Keep[T],
     tags: Sequence[Tag] = (),
     only_nodes: Sequence[UUID] = (),
+    vector: Sequence[float] | None = None,
 ) -> Matches[T]:
-    """Return what `keep` makes of the best `request.limit` candidates that it keeps."""
+    """Return what `keep` makes of the best `request.limit` candidates that it keeps.
+
+    `vector` is compared with writers' own vectors. With one, the query may be empty.
+    """
     plan = await _plan(search, workspace_id, request, tags)
+    if vector:
+        collection = plan.row.for_vectors(own_vectors.size_for(vector))
+        if await search.index.read_mark(collection) is not None:
+            plan.sides["meaning"] = partial(
+                search.index.search, collection, own_vectors.padded(vector)
+            )
     among = plan.among._replace(only_nodes=tuple(only_nodes))
     filler = PageFiller(search.stores.database, among, plan.sides, keep)
     page, incomplete = await filler.fill(request.limit)
@@ -133,7 +144,7 @@ async def _plan(
     for lane, collection, mark in zip(lanes, collections, marks, strict=True):
         if (mark or 0) < row.mark_of(lane):
             lags.setdefault(lane, None)
-        if mark is not None:  # Otherwise no indexer has made the collection yet, or made it again.
+        if mark is not None and request.query:  # With no mark, the collection is yet to be made.
             for side, vector in (await _vectors(search, row, lane, request.query)).items():
                 sides[side] = partial(search.index.search, collection, vector)
     since, until = (milliseconds(at) if at else None for at in (request.since, request.until))

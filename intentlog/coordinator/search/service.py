@@ -97,6 +97,11 @@ class Search:
             return None
         return (local_model(row.setting, row.layout) or await self.dense(row)).dimensions
 
+    async def shapes(self, row: IndexRow, lane: Lane) -> dict[str, int | None]:
+        """Return each of a lane's collections, with its `dimensions`."""
+        sizes = [await self.dimensions(row, lane), *row.vector_sizes]
+        return dict(zip(row.collections_of(lane), sizes, strict=False))
+
     def keywords(self, row: IndexRow) -> Embedder:
         if row.layout not in self._keywords:
             self._keywords[row.layout] = keyword_embedder(row.layout)

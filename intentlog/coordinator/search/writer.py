@@ -1,6 +1,7 @@
 """Turn batches into the points of one lane, and upsert them a bounded number at a time."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import cast
 
@@ -15,15 +16,19 @@ from intentlog.protocol.operation_types import SEARCH_TAGS
 from intentlog.protocol.rows import NodeKey, SegmentRow
 from intentlog.protocol.search import Lane
 from intentlog.protocol.search_tags import VERSION_TAG, Tag
+from intentlog.protocol.text import Passage
 from intentlog.stores.connections import Stores
 from intentlog.stores.content import key_of
+from intentlog.stores.index import own_vectors
 from intentlog.stores.index.contract import LAYOUT_1, Dense, Hybrid, Place, Point, Sparse, Vector
-from intentlog.stores.postgres import format_level, nodes, search_sources
+from intentlog.stores.postgres import format_level, indexing, nodes, search_sources
 from intentlog.stores.postgres.index_work import Work
 from intentlog.stores.postgres.indexing import IndexRow
 from intentlog.stores.postgres.search_sources import Source
 
 _PASSAGES_PER_UPSERT = 512
+
+_Points = dict[str, list[tuple[NodeKey, Point]]]  # By collection.
 
 
 class IndexWriter:
@@ -34,8 +39,9 @@ class IndexWriter:
         self._search = search
         self._row = row
         self._lane = lane
-        self._waiting: list[tuple[NodeKey, Place, str]] = []
-        self._embedded: list[tuple[NodeKey, Point]] = []
+        self._waiting: list[tuple[NodeKey, Place, Passage]] = []
+        self._embedded: _Points = {}
+        self._sizes = set(row.vector_sizes)
         self._secrets: dict[int, bytes] = {}
 
     async def write(
@@ -74,11 +80,13 @@ class IndexWriter:
             about = [*about, *of_type(msgspec.json.decode(row.metadata))]
         shared = await self._digests(workspace_id, about) if about else ()
         for number, passage in enumerate(await cutter.passages(row, content)):
+            if passage.section.vector and self._lane == "meaning":
+                continue
             tags = shared
             if (name := passage.section.version_of) is not None:
                 tags += await self._digests(workspace_id, [(VERSION_TAG, name)])
             place = first._replace(passage=number, tags=tags)
-            self._waiting.append((key_of(row), place, passage.text))
+            self._waiting.append((key_of(row), place, passage))
             if len(self._waiting) == _PASSAGES_PER_UPSERT:
                 await self._advance()
 
@@ -93,24 +101,43 @@ class IndexWriter:
     async def _advance(self) -> None:
         """Embed the waiting passages, while the points made of the last ones are upserted."""
         waiting, self._waiting = self._waiting, []
-        texts = [text for _, _, text in waiting]
+        texts = [passage.text for _, _, passage in waiting]
         vectors, _ = await asyncio.gather(self._vectors(texts), self._upsert(self._embedded))
-        self._embedded = [
-            (key, Point(point_id(place), vector, place))
-            for (key, place, _), vector in zip(waiting, vectors, strict=True)
-        ]
+        self._embedded = defaultdict(list)
+        for (key, place, passage), vector in zip(waiting, vectors, strict=True):
+            point = Point(point_id(place), vector, place)
+            self._embedded[self._row.collections()[self._lane]].append((key, point))
+            if (own := passage.section.vector) and self._row.layout != LAYOUT_1:
+                collection = await self._collection_for(own_vectors.size_for(own))
+                self._embedded[collection].append(
+                    (key, point._replace(vector=own_vectors.padded(own)))
+                )
 
-    async def _upsert(self, points: Sequence[tuple[NodeKey, Point]]) -> None:
-        if not points:
+    async def _collection_for(self, size: int) -> str:
+        """A new one lacks nothing that the lane has done, so it starts at the lane's mark."""
+        row, index = self._row, self._search.index
+        if size not in self._sizes:
+            await index.create(row.for_vectors(size), size)
+            await index.write_mark(
+                row.for_vectors(size), await index.read_mark(row.collection) or 0
+            )
+            await indexing.add_vector_size(self._stores.database, row, size)
+            self._sizes.add(size)
+        return row.for_vectors(size)
+
+    async def _upsert(self, by_collection: _Points) -> None:
+        if not by_collection:
             return
         # Embedding is slow, and an erasure does not wait for it. So look again before the upsert,
         # and after it for an erasure whose delete came in between.
-        keys, database = {key for key, _ in points}, self._stores.database
-        index, collection = self._search.index, self._row.collections()[self._lane]
+        keys = {key for points in by_collection.values() for key, _ in points}
+        index, database = self._search.index, self._stores.database
         before = await nodes.erased(database, keys)
-        await index.upsert(collection, [point for key, point in points if key not in before])
+        for collection, points in by_collection.items():
+            await index.upsert(collection, [point for key, point in points if key not in before])
         if since := await nodes.erased(database, keys - before):
-            await index.delete(collection, [point.id for key, point in points if key in since])
+            for collection, points in by_collection.items():
+                await index.delete(collection, [point.id for key, point in points if key in since])
 
     async def _vectors(self, texts: Sequence[str]) -> Sequence[Vector | Hybrid]:
         row, search = self._row, self._search

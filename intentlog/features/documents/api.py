@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from intentlog.api.caller import Caller
 from intentlog.api.router import Router
 from intentlog.features.documents import reads, search, sql
-from intentlog.features.documents.model import Document, Version, digest_of
+from intentlog.features.documents.model import StoredValue, Version, digest_of
 from intentlog.features.threads.sql import rows_of
 from intentlog.protocol.fields import labels_of
 from intentlog.protocol.rows import NodeKey, SegmentRow
@@ -16,7 +16,7 @@ router = Router()
 
 
 @router.read(reads.GET_DOCUMENT)
-async def get_document(caller: Caller, query: reads.DocumentQuery) -> Page[Document]:
+async def get_document(caller: Caller, query: reads.DocumentQuery) -> Page[StoredValue]:
     """The page has one document, or none."""
     digest = digest_of(query.collection, query.namespace, query.id)
     rows = await sql.live(caller.stores.database, caller.workspace_id, digest)
@@ -25,7 +25,7 @@ async def get_document(caller: Caller, query: reads.DocumentQuery) -> Page[Docum
 
 
 @router.read(reads.SEARCH_DOCUMENTS)
-async def search_documents(caller: Caller, query: reads.DocumentsQuery) -> Page[Document]:
+async def search_documents(caller: Caller, query: reads.DocumentsQuery) -> Page[StoredValue]:
     """Only current versions are returned, even while the index is behind."""
     found = await search.find(caller.search, caller.workspace_id, query)
     documents, count = await _documents(caller, found, query.refresh_ttl)
@@ -46,7 +46,7 @@ async def list_versions(caller: Caller, query: reads.HistoryQuery) -> Page[Versi
     rows = await sql.versions(
         caller.stores.database, caller.workspace_id, digest, after, query.limit
     )
-    read = await _read(caller, [NodeKey(row.episode_id, row.node_id) for row in rows])
+    read = await read_versions(caller, [NodeKey(row.episode_id, row.node_id) for row in rows])
     items = [
         Version(row.version, *key_of(segment), segment.agent, segment.created_at, content or None)
         for row, (segment, content) in zip(rows, read, strict=False)
@@ -58,13 +58,13 @@ async def list_versions(caller: Caller, query: reads.HistoryQuery) -> Page[Versi
 
 async def _documents(
     caller: Caller, found: Sequence[search.Scored], refresh_ttl: bool
-) -> tuple[list[Document], int]:
+) -> tuple[list[StoredValue], int]:
     """Return the first of them, and how many of `found` that covers."""
-    read = await _read(caller, [NodeKey(row.episode_id, row.node_id) for row, _ in found])
+    read = await read_versions(caller, [NodeKey(row.episode_id, row.node_id) for row, _ in found])
     if refresh_ttl:
         await sql.refresh(caller.stores.database, [row for row, _ in found[: len(read)]])
     documents = [
-        Document(
+        StoredValue(
             *(tuple(row.namespace), row.id, row.version, content, labels_of(row.labels)),
             *(row.created_at, row.updated_at, score),
         )
@@ -74,7 +74,9 @@ async def _documents(
     return documents, len(read)
 
 
-async def _read(caller: Caller, keys: Sequence[NodeKey]) -> list[tuple[SegmentRow, bytes | None]]:
+async def read_versions(
+    caller: Caller, keys: Sequence[NodeKey]
+) -> list[tuple[SegmentRow, bytes | None]]:
     """Read as many of these segments as fit on a page."""
     if not keys:
         return []

@@ -5,7 +5,7 @@ from typing import Any
 
 from intentlog.features.documents import sql
 from intentlog.features.documents.model import path_of
-from intentlog.features.documents.rules import PutDocument, fields_of
+from intentlog.features.documents.rules import PutDocument, summary_of
 from intentlog.recovery.findings import Checker, Finding, Kind
 from intentlog.recovery.frames import Frame
 from intentlog.stores.content import key_of
@@ -33,5 +33,6 @@ def _agrees(stored: Mapping[str, Any], op: PutDocument, content: bytes) -> bool:
         return False
     if not stored["is_current"]:
         return bool(stored["behind"] > 0)
-    state = (stored["behind"], stored["deleted"], stored["fields"])
-    return state == (0, not content, fields_of(content))
+    fields, digest, dimensions = summary_of(content)
+    state = (stored[name] for name in ("behind", "deleted", "fields", "content", "dimensions"))
+    return tuple(state) == (0, not content, fields, digest and str(digest), dimensions)

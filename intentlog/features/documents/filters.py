@@ -1,7 +1,7 @@
-"""Test a document's fields against a filter, with the operators of LangGraph's store."""
+"""Test a document's fields against a filter: LangGraph's operators, `$and`, `$or` and `$not`."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -19,19 +19,31 @@ _EQUALITIES: dict[str, Callable[[Any, Any], bool]] = {
 
 
 def shortened(value: Any) -> Any:
-    """Replace each long string with a digest, which is equal to the same strings as it was."""
+    """Replace each long string with a digest, which is equal to the same strings as it was.
+
+    The result has no NUL, so Postgres can read it as `jsonb`.
+    """
     if isinstance(value, dict):
-        return {key: shortened(item) for key, item in value.items()}
+        return {key.replace("\0", "\1\1"): shortened(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(shortened, value))
-    if isinstance(value, str) and len(value) > _CHARS_MAX:
+    if isinstance(value, str) and (len(value) > _CHARS_MAX or "\0" in value):
         return "#" + sha256(value.encode()).hexdigest()  # Longer than any string that is kept.
     return value
 
 
 def check(where: Mapping[str, Any]) -> None:
-    for wanted in where.values():
-        _check(wanted)
+    for name, wanted in where.items():
+        if name in ("$and", "$or", "$not"):
+            parts = [wanted] if name == "$not" else wanted
+            if not (isinstance(parts, list) and all(isinstance(part, dict) for part in parts)):
+                raise InvalidRequest("$and and $or take a list of filters, and $not takes one.")
+            for part in parts:
+                check(part)
+        elif name.startswith("$"):
+            raise InvalidRequest("A filter names fields, or joins filters with $and, $or or $not.")
+        else:
+            _check(wanted)
 
 
 def _check(wanted: Any) -> None:
@@ -51,7 +63,29 @@ def _check(wanted: Any) -> None:
 
 def matches(fields: Mapping[str, Any], where: Mapping[str, Any]) -> bool:
     """Both are `shortened`. A missing field is None."""
-    return all(_matches(fields.get(name), wanted) for name, wanted in where.items())
+    return all(_holds(fields, name, wanted) for name, wanted in where.items())
+
+
+def required(where: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """Yield simple tests that every match passes: a field, an operator and its operand."""
+    for name, wanted in where.items():
+        if name == "$and":
+            yield from (test for part in wanted for test in required(part))
+        elif not name.startswith("$"):
+            for how, operand in (wanted if _has_operators(wanted) else {"$eq": wanted}).items():
+                options = operand if how == "$in" else [operand]
+                if how in ("$eq", "$in") and all(isinstance(option, str) for option in options):
+                    yield name, "$in", options
+                elif how in ("$eq", *_ORDERS) and type(operand) in (int, float):
+                    yield name, how, operand
+
+
+def _holds(fields: Mapping[str, Any], name: str, wanted: Any) -> bool:
+    if name == "$not":
+        return not matches(fields, wanted)
+    if name in ("$and", "$or"):
+        return (all if name == "$and" else any)(matches(fields, part) for part in wanted)
+    return _matches(fields.get(name), wanted)
 
 
 def _matches(value: Any, wanted: Any) -> bool:

@@ -10,13 +10,10 @@ import msgspec
 from intentlog.features.threads.model import digest
 from intentlog.protocol.errors import Refused
 from intentlog.protocol.fields import Label
-from intentlog.protocol.limits import MIB
 from intentlog.protocol.search_tags import VERSION_TAG, Tag, tags_about
 
 SEGMENT_TYPE = "DOCUMENT"
-# A JSON object: its `value` and, if not all of that is to be searched, the `text` that is.
-VALUE_MEDIA_TYPE = "application/vnd.intentlog.value+json"
-VALUE_BYTES_MAX = MIB
+VALUE_MEDIA_TYPE = "application/vnd.intentlog.value+json"  # See `content.Value`.
 DEPTH_MAX = 16
 TTL_SECONDS_MAX = 100 * 366 * 86_400
 
@@ -43,28 +40,6 @@ def search_tags(metadata: Any) -> Iterator[Tag]:
     yield VERSION_TAG, digest_of(collection, namespace, metadata["id"]).hex
 
 
-class Value(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    value: dict[str, Any]
-    text: str | None = None
-
-
-def searchable_text(content: Any) -> str:
-    if isinstance(content, dict) and isinstance(content.get("text"), str):
-        return str(content["text"])
-    return "\n".join(_lines(content.get("value") if isinstance(content, dict) else content, ""))
-
-
-def _lines(value: object, name: str) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _lines(item, key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _lines(item, name)
-    elif value is not None:
-        yield f"{name}: {value}" if name else str(value)
-
-
 class HeadRow(msgspec.Struct, frozen=True):
     """A row of `documents`."""
 
@@ -86,6 +61,8 @@ class HeadRow(msgspec.Struct, frozen=True):
     created_at: datetime
     created_index: int
     updated_at: datetime
+    content_digest: UUID | None
+    dimensions: int
 
 
 class VersionRow(NamedTuple):
@@ -95,7 +72,9 @@ class VersionRow(NamedTuple):
     version: int
 
 
-class Document(msgspec.Struct, frozen=True):
+class StoredValue(msgspec.Struct, frozen=True):
+    """A document in a namespace, such as a memory."""
+
     namespace: tuple[str, ...]
     id: str
     version: int
@@ -115,7 +94,19 @@ class Version(msgspec.Struct, frozen=True):
     content: bytes | None  # None if this version deleted the document.
 
 
+class VersionConflict(Refused):
+    """The document is not at `if_version`. `details` has its `version`, which is 0 for none."""
+
+    code = "version_conflict"
+
+
+class WrongDimensions(Refused):
+    """Its vectors are not as long as its collection's. `details` has their `dimensions`."""
+
+    code = "wrong_dimensions"
+
+
 class DocumentHasSubject(Refused):
-    """It was written about a subject, and this write names none. `details` has its episode."""
+    """It is about a subject, and this write names none. `details` has the `thread` to write to."""
 
     code = "document_has_subject"

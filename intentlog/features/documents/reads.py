@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from intentlog.features.documents.model import DEPTH_MAX, Document, Namespace, Version
+from intentlog.features.documents.model import DEPTH_MAX, Namespace, StoredValue, Version
 from intentlog.protocol.fields import Count, Label, Labels, Name, check_metadata
 from intentlog.protocol.limits import QUERY_CHARS_MAX
 from intentlog.protocol.patterns import described
@@ -55,12 +55,12 @@ class NamespacesQuery(_Query):
 
 
 GET_DOCUMENT = Read(
-    "POST /v1/documents/get", DocumentQuery, Page[Document], "Get a document, if there is one"
+    "POST /v1/documents/get", DocumentQuery, Page[StoredValue], "Get a document, if there is one"
 )
 SEARCH_DOCUMENTS = Read(
     "POST /v1/documents/search",
     DocumentsQuery,
-    Page[Document],
+    Page[StoredValue],
     "List the documents that match, oldest first, or best first for a query",
 )
 LIST_NAMESPACES = Read(

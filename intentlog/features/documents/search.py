@@ -2,7 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from typing import Any
+from uuid import UUID
 
 import msgspec
 
@@ -16,6 +18,7 @@ from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.limits import PAGED_HITS_MAX
 from intentlog.protocol.search import SearchRequest
 from intentlog.protocol.search_tags import VERSION_TAG
+from intentlog.stores.index.contract import Place
 from intentlog.stores.postgres.database import Database
 
 Scored = tuple[HeadRow, float | None]
@@ -43,11 +46,11 @@ async def find(search: Search, workspace_id: int, query: DocumentsQuery) -> list
 
     async def keep(candidates: Sequence[Candidate]) -> Verdicts[HeadRow]:
         places = {candidate.row.node_id: candidate.places[0] for candidate in candidates}
-        heads = _filtered(await sql.matching_among(database, workspace_id, query, places), query)
+        heads = filtered(
+            await sql.matching_among(database, workspace_id, query, places), query.where
+        )
         verdicts = Verdicts({row.node_id: (places[row.node_id], row) for row in heads})
-        for node_id, current in (await sql.current_versions(database, places)).items():
-            tags = (tag for tag in places[node_id].tags if tag.startswith(VERSION_TAG))
-            verdicts.current_in |= dict.fromkeys(tags, [current] if current else [])
+        verdicts.current_in = await current_in(database, places)
         return verdicts
 
     request = SearchRequest(query.query, limit=end, subject=query.subject, labels=query.labels)
@@ -60,6 +63,18 @@ async def find(search: Search, workspace_id: int, query: DocumentsQuery) -> list
     return [*ranked, *((row, None) for row in listed if row.digest not in seen)][start:end]
 
 
+async def current_in(
+    database: Database, places: Mapping[UUID, Place]
+) -> dict[str, Collection[UUID]]:
+    """Say which version of each document is current, so that a search can skip its others."""
+    return {
+        tag: [current] if current else []
+        for node_id, current in (await sql.current_versions(database, places)).items()
+        for tag in places[node_id].tags
+        if tag.startswith(VERSION_TAG)
+    }
+
+
 async def _matching(
     database: Database, workspace_id: int, query: DocumentsQuery
 ) -> AsyncIterator[HeadRow]:
@@ -67,15 +82,15 @@ async def _matching(
     size, after = _PAGE if query.where or query.query else min(wanted, _PAGE), None
     while True:
         page = await sql.matching(database, workspace_id, query, after, size)
-        for row in _filtered(page, query):
+        for row in filtered(page, query.where):
             yield row
         if len(page) < size:
             return
         after = page[-1]
 
 
-def _filtered(rows: Iterable[HeadRow], query: DocumentsQuery) -> Iterable[HeadRow]:
-    if not (where := filters.shortened(query.where)):
+def filtered(rows: Iterable[HeadRow], where: Mapping[str, Any] | None) -> Iterable[HeadRow]:
+    if not (where := filters.shortened(where)):
         return rows
     return (row for row in rows if filters.matches(msgspec.json.decode(row.fields or "{}"), where))
 

@@ -9,7 +9,7 @@ import msgspec
 
 from intentlog.features.documents.model import DEPTH_MAX, HeadRow, VersionRow, path_of
 from intentlog.features.documents.reads import DocumentsQuery, NamespacesQuery
-from intentlog.features.documents.rules import Head, HeadOf, Heads
+from intentlog.features.documents.rules import DimensionsOf, Head, HeadOf, Heads
 from intentlog.protocol.fields import json_text
 from intentlog.protocol.queries import LookupResults
 from intentlog.protocol.rows import NodeKey
@@ -19,13 +19,14 @@ from intentlog.stores.postgres.query_runner import Source
 from intentlog.stores.postgres.storage import Storage
 from intentlog.stores.postgres.tables import Writes, columns
 
-_HEADS = f"SELECT {columns(HeadRow, 'd')} FROM intentlog.documents d"
-_LIVE = f"NOT deleted AND coalesce(expires_at > now(), true) AND NOT {is_erased('d')}"
+HEADS = f"SELECT {columns(HeadRow, 'd')} FROM intentlog.documents d"
+LIVE = f"NOT deleted AND coalesce(expires_at > now(), true) AND NOT {is_erased('d')}"
+IN_COLLECTION = "d.workspace_id = $1 AND path = $2 AND namespace = '{}'"
 _UNDER = "d.workspace_id = $1 AND path >= $2 AND path < $2 || 'g'"
 _ORDER = "d.created_at, created_index, digest"
 # The live documents of a `DocumentsQuery`, before its `where`. See `_arguments`.
 _MATCHING = f"""
-    {_UNDER} AND {_LIVE} AND ($3::text IS NULL OR d.labels::jsonb @> $3::text::jsonb)
+    {_UNDER} AND {LIVE} AND ($3::text IS NULL OR d.labels::jsonb @> $3::text::jsonb)
     AND ($4::text IS NULL OR $4 = (SELECT subject FROM intentlog.episodes WHERE id = episode_id))
 """
 
@@ -38,15 +39,31 @@ def _arguments(workspace_id: int, query: DocumentsQuery) -> tuple[object, ...]:
 async def lock_heads(source: Source, lookups: Sequence[HeadOf]) -> LookupResults:
     rows = await source.fetch(
         f"""
-        SELECT d.*, {is_erased("d")},
-               (SELECT subject IS NOT NULL FROM intentlog.episodes WHERE id = d.episode_id)
+        SELECT d.*, {is_erased("d")}, e.subject, e.thread
         FROM (SELECT * FROM unnest($1::int[], $2::uuid[]) ORDER BY 1, 2) AS k(workspace, wanted),
-        LATERAL ({_HEADS} WHERE workspace_id = workspace AND digest = wanted FOR NO KEY UPDATE) d
+        LATERAL ({HEADS} WHERE workspace_id = workspace AND digest = wanted FOR NO KEY UPDATE) d
+        LEFT JOIN LATERAL (
+            SELECT subject, thread FROM intentlog.episodes WHERE id = d.episode_id OFFSET 0
+        ) e ON true
         """,
         [lookup.workspace_id for lookup in lookups],
         [lookup.digest for lookup in lookups],
     )
-    return {HeadOf(*row[:2]): Head(HeadRow(*row[:-2]), *row[-2:]) for row in rows}
+    return {HeadOf(*row[:2]): Head(HeadRow(*row[:-3]), *row[-3:]) for row in rows}
+
+
+async def lock_dimensions(source: Source, lookups: Sequence[DimensionsOf]) -> LookupResults:
+    """The lock keeps two first documents from having different ones."""
+    sql = f"SELECT dimensions FROM intentlog.documents d WHERE {IN_COLLECTION} AND {LIVE} LIMIT 1"
+    found: dict[Any, int] = {}
+    for lookup in sorted(lookups, key=msgspec.structs.astuple):
+        if not (rows := await source.fetch(sql, lookup.workspace_id, lookup.path)):
+            lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"
+            await source.fetch(lock, lookup.workspace_id, lookup.path)
+            rows = await source.fetch(sql, lookup.workspace_id, lookup.path)
+        if rows:
+            found[lookup] = rows[0][0]
+    return found
 
 
 async def save_heads(writes: Writes, heads: Heads) -> None:
@@ -65,7 +82,7 @@ async def save_heads(writes: Writes, heads: Heads) -> None:
 
 
 async def live(database: Database, workspace_id: int, digest: UUID) -> list[HeadRow]:
-    sql = f"{_HEADS} WHERE workspace_id = $1 AND digest = $2 AND {_LIVE}"
+    sql = f"{HEADS} WHERE workspace_id = $1 AND digest = $2 AND {LIVE}"
     return await database.fetch_as(HeadRow, sql, workspace_id, digest)
 
 
@@ -75,7 +92,7 @@ async def matching(
     """Return a page of them, oldest first."""
     later = f"AND ({_ORDER}) > ($6, $7, $8)" if after else ""
     position = (after.created_at, after.created_index, after.digest) if after else ()
-    sql = f"{_HEADS} WHERE {_MATCHING} {later} ORDER BY {_ORDER} LIMIT $5"
+    sql = f"{HEADS} WHERE {_MATCHING} {later} ORDER BY {_ORDER} LIMIT $5"
     return await database.fetch_as(HeadRow, sql, *_arguments(workspace_id, query), limit, *position)
 
 
@@ -85,7 +102,7 @@ async def matching_among(
     """Return those whose current version is one of these nodes."""
     sql = f"""
         SELECT * FROM (
-            {_HEADS} WHERE node_id = ANY($5) AND document_id = ANY(ARRAY(
+            {HEADS} WHERE node_id = ANY($5) AND document_id = ANY(ARRAY(
                 SELECT document_id FROM intentlog.document_versions WHERE node_id = ANY($5)
             )) OFFSET 0
         ) d WHERE {_MATCHING}
@@ -107,7 +124,7 @@ async def namespaces(
     tests = [(n, label) for p in query.prefixes for n, label in enumerate(p, 1)]
     tests += [(-n, label) for p in query.suffixes for n, label in enumerate(reversed(p))]
     sql = f"""
-        SELECT DISTINCT namespace[:$3] FROM intentlog.documents d WHERE {_UNDER} AND {_LIVE}
+        SELECT DISTINCT namespace[:$3] FROM intentlog.documents d WHERE {_UNDER} AND {LIVE}
         AND NOT EXISTS (
             SELECT FROM unnest($4::int[], $5::text[]) AS t(n, label), LATERAL (
                 SELECT namespace[CASE WHEN n > 0 THEN n ELSE cardinality(namespace) + n END]
@@ -156,7 +173,7 @@ async def current_versions(
     """For each of these versions, return its document's live one, or None if it has none."""
     sql = f"""
         SELECT node_id, (
-            SELECT node_id FROM intentlog.documents d WHERE document_id = v.document_id AND {_LIVE}
+            SELECT node_id FROM intentlog.documents d WHERE document_id = v.document_id AND {LIVE}
         ) FROM intentlog.document_versions v WHERE node_id = ANY($1)
     """
     return {row[0]: row[1] for row in await database.fetch(sql, list(node_ids))}
@@ -167,7 +184,7 @@ async def live_in(database: Database, episode_ids: Sequence[UUID]) -> list[NodeK
         SELECT episode_id, node_id FROM intentlog.document_versions v
         WHERE episode_id = ANY($1) AND EXISTS (
             SELECT FROM intentlog.documents d
-            WHERE document_id = v.document_id AND node_id = v.node_id AND {_LIVE} OFFSET 0
+            WHERE document_id = v.document_id AND node_id = v.node_id AND {LIVE} OFFSET 0
         )
     """
     return await database.fetch_as(NodeKey, sql, episode_ids)
@@ -202,7 +219,8 @@ async def erase_some(
             ), gone AS (
                 DELETE FROM intentlog.documents
                 WHERE document_id = ANY(ARRAY(SELECT id FROM left_over WHERE NOT has_versions))
-            ) UPDATE intentlog.documents d SET deleted = true, fields = NULL, labels = NULL
+            ) UPDATE intentlog.documents d
+            SET deleted = true, fields = NULL, labels = NULL, content_digest = NULL
             WHERE document_id = ANY(ARRAY(SELECT id FROM left_over WHERE has_versions))
               AND NOT EXISTS (
                   SELECT FROM intentlog.document_versions WHERE node_id = d.node_id OFFSET 0
@@ -219,7 +237,8 @@ async def stored_for(database: Database, key: NodeKey) -> dict[str, Any] | None:
         f"""
         SELECT json_build_object(
             'digest', digest, 'is_current', d.node_id = k.node_id, 'behind', d.version - v.version,
-            'deleted', deleted, 'fields', fields, 'path', path
+            'deleted', deleted, 'fields', fields, 'path', path, 'content', content_digest,
+            'dimensions', dimensions
         )::text FROM (SELECT $1::uuid AS episode_id, $2::uuid AS node_id) k
         LEFT JOIN intentlog.document_versions v USING (episode_id, node_id)
         LEFT JOIN intentlog.documents d USING (document_id) WHERE NOT {is_erased("k")}
@@ -231,6 +250,6 @@ async def stored_for(database: Database, key: NodeKey) -> dict[str, Any] | None:
 
 STORAGE = Storage(
     tables={VersionRow: "intentlog.document_versions"},
-    loaders={HeadOf: lock_heads},
+    loaders={HeadOf: lock_heads, DimensionsOf: lock_dimensions},
     savers={Heads: save_heads},
 )

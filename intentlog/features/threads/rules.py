@@ -160,6 +160,7 @@ class AddMessageData(_ComparedByKey, NodeWrite, frozen=True, tag="message_data",
 
 
 class AppendMessage(_ComparedByKey, Append, frozen=True, tag="message", kw_only=True):
+    in_transactions = False
     batch_context = Messages
 
     message: MessageKey

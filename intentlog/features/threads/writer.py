@@ -63,6 +63,11 @@ class OpenThread:
         self._head = info if info and info.is_open else None
         self._subject, self._labels = (info.subject, info.labels) if info else (None, {})
 
+    def forget(self, episode_id: UUID) -> None:
+        """This episode takes no more writes."""
+        if self._head and self._head.episode_id == episode_id:
+            self._head = None
+
     async def write(
         self,
         about: About,
@@ -71,12 +76,11 @@ class OpenThread:
     ) -> T:
         """Run `attempt` until it finds its episode open. `EpisodeErased` is not retried."""
         for _ in range(ATTEMPTS_MAX):
-            head = await self._open(about, before_opening)
+            head = await self.head(about, before_opening)
             try:
                 return await attempt(head)
             except EpisodeFinished as error:
-                if self._head is head:
-                    self._head = None
+                self.forget(head.episode_id)
                 if isinstance(error, EpisodeErased):
                     raise
         raise keeps_moving()
@@ -110,7 +114,8 @@ class OpenThread:
             message.pending = pending
         return pending
 
-    async def _open(self, about: About, before_opening: Check | None) -> ThreadHead:
+    async def head(self, about: About, before_opening: Check | None) -> ThreadHead:
+        """Return the episode that takes such writes, opening one if need be."""
         (agent, subject, labels), earlier = about, self._outage
         async with self._opening:
             if self._outage and self._outage is not earlier:  # It has waited as long as that one.
@@ -119,6 +124,8 @@ class OpenThread:
                 try:
                     if before_opening:
                         await before_opening()
+                        if self._head and covers(self._subject, self._labels, subject, labels):
+                            return self._head
                     head = await self._threads.open(
                         self.key, agent=agent, subject=subject, labels=labels
                     )

@@ -27,8 +27,9 @@ from langgraph.store.base import (
 
 from intentlog import InvalidRequest, SyncClient
 from intentlog.client.blocking import Async
-from intentlog.features.documents.client import Collection
-from intentlog.features.documents.model import Document, Value, Version
+from intentlog.features.documents.content import Value
+from intentlog.features.documents.memories import Memories
+from intentlog.features.documents.model import StoredValue, Version
 from intentlog.features.threads.writer import About
 from intentlog.integrations import run_metadata
 from intentlog.integrations.client_loop import OnClientLoop, default_client
@@ -74,7 +75,7 @@ class IntentlogStore(BaseStore):
         self._fields = fields
         self.ttl_config = ttl
         self.client = client or default_client()
-        self._loop = OnClientLoop(self.client, partial(Collection, name=collection))
+        self._loop = OnClientLoop(self.client, partial(Memories, name=collection))
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         return self._loop.call(self._work(list(ops)))
@@ -118,7 +119,7 @@ class IntentlogStore(BaseStore):
     def __deepcopy__(self, _: object) -> Self:
         return self
 
-    def _work(self, ops: Sequence[Op]) -> Callable[[Collection], Async[list[Result]]]:
+    def _work(self, ops: Sequence[Op]) -> Callable[[Memories], Async[list[Result]]]:
         """The run's config and the caller's values are read here, in the caller's thread."""
         config: Mapping[str, Any] = {}
         with suppress(RuntimeError):  # No graph is running.
@@ -127,7 +128,7 @@ class IntentlogStore(BaseStore):
         last_puts = {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}
         puts = [self._put(op, about) for op in last_puts.values()]
 
-        async def work(memories: Collection) -> list[Result]:
+        async def work(memories: Memories) -> list[Result]:
             results = await asyncio.gather(*(_read(memories, op) for op in ops))
             # The first may have to open an episode. The others then keep their order.
             for some in (puts[:1], puts[1:]):
@@ -136,7 +137,7 @@ class IntentlogStore(BaseStore):
 
         return work
 
-    def _put(self, op: PutOp, run: About) -> Callable[[Collection], Any]:
+    def _put(self, op: PutOp, run: About) -> Callable[[Memories], Any]:
         subject = (self._subject and self._subject(op.namespace)) or run.subject
         about = About(run.agent, subject, {**(run.labels or {}), **self._labels})
         value = None
@@ -148,7 +149,7 @@ class IntentlogStore(BaseStore):
         return lambda memories: memories.put(op.namespace, op.key, value, about, **options)
 
 
-async def _read(memories: Collection, op: Op) -> Result:
+async def _read(memories: Memories, op: Op) -> Result:
     match op:
         case GetOp():
             found = await memories.get(op.namespace, op.key, op.refresh_ttl)
@@ -164,7 +165,7 @@ async def _read(memories: Collection, op: Op) -> Result:
     return None
 
 
-async def _search(memories: Collection, op: SearchOp, **about: Any) -> list[SearchItem]:
+async def _search(memories: Memories, op: SearchOp, **about: Any) -> list[SearchItem]:
     found = await memories.search(
         op.offset,
         op.limit,
@@ -177,7 +178,7 @@ async def _search(memories: Collection, op: SearchOp, **about: Any) -> list[Sear
     return [SearchItem(**_fields_of(document), score=document.score) for document in found]
 
 
-async def _history(namespace: Namespace, key: str, memories: Collection) -> list[MemoryVersion]:
+async def _history(namespace: Namespace, key: str, memories: Memories) -> list[MemoryVersion]:
     return [_version(version) async for version in memories.history(namespace, key)]
 
 
@@ -186,7 +187,7 @@ def _version(v: Version) -> MemoryVersion:
     return MemoryVersion(v.version, value, v.author, v.created_at, v.episode_id, v.node_id)
 
 
-def _fields_of(document: Document) -> dict[str, Any]:
+def _fields_of(document: StoredValue) -> dict[str, Any]:
     return {
         "namespace": document.namespace,
         "key": document.id,

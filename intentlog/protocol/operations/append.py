@@ -46,6 +46,7 @@ class SegmentWrite(Operation, frozen=True):
 
 class Append(SegmentWrite, frozen=True, tag="append"):
     segment_types = get_args(SegmentType)
+    in_transactions = True
 
     type: SegmentType = "CONVERSATION"
     agent: Name | None = None  # The episode's agent, if not given.

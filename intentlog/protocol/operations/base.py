@@ -176,6 +176,7 @@ class Operation(
     scope: ClassVar[str | None] = "write"  # The token scope needed. None: only the service may.
     opens_episode: ClassVar[bool] = False
     takes_content: ClassVar[bool] = False
+    in_transactions: ClassVar[bool] = False  # Whether a transaction may hold it.
     by_person: ClassVar[bool] = False  # Whether the audit chain names its agent as a human.
     batch_context: ClassVar[type[BatchContext] | None] = None
     segment_types: ClassVar[tuple[str, ...]] = ()  # Those that it can write.
@@ -197,6 +198,14 @@ class Operation(
     def fingerprint_content(self, content: bytes) -> bytes:
         """Return the content that a repeat must match, or raise `InvalidRequest`."""
         return content
+
+    def takes_effect(self, details: Detail) -> bool:
+        """Given a receipt's details, is it done, and not waiting for a person?"""
+        return True
+
+    def stays_in_episode(self) -> bool:
+        """Does its writer choose the episode? Otherwise a repeat may well go to another."""
+        return True
 
     def hides_content(self) -> bool:
         """Is the content salted, so that no plain digest of it may outlive it?"""

@@ -103,7 +103,7 @@ async def _findings(
     points = None
     if row := await indexing.find(database):
         points = PointCheck(stores, search, row)
-        if await read_mark(search.index, row) is None:
+        if await read_mark(search.index, row.every_collection()) is None:
             if await has_lost_points(search.index, row) and not result.resumed:
                 yield points.wiped()
             points = None

@@ -19,10 +19,12 @@ from intentlog.coordinator.search.writer import IndexWriter
 from intentlog.protocol.errors import CorruptData
 from intentlog.protocol.rows import SegmentRow, TitleRow
 from intentlog.protocol.search import Lane
+from intentlog.protocol.text import Passage
 from intentlog.recovery.findings import Finding, Kind
 from intentlog.recovery.frames import Frame
 from intentlog.stores.connections import Stores
 from intentlog.stores.index.contract import LAYOUT_1, Place
+from intentlog.stores.index.own_vectors import size_for
 from intentlog.stores.postgres import erasure_progress, format_level, search_sources
 from intentlog.stores.postgres.indexing import IndexRow
 from intentlog.stores.postgres.inventory import BatchRecord
@@ -44,21 +46,21 @@ class PointCheck:
         batch_id, layout = record.batch_id, self._row.layout
         if record.indexed_in != self._row.collection:
             return []  # It still waits for the indexer.
-        wanted: dict[UUID, SourceRow] = {}
+        wanted = defaultdict[tuple[Lane, str], dict[UUID, SourceRow]](dict)
         cutter = await self._cutter()
         for _, workspace_id, row in await search_sources.of_batches(
             self._stores.database, [batch_id], layout
         ):
             if isinstance(content := await self._content(row, frames), bytes):
-                first, count = (
-                    first_place(workspace_id, row, layout),
-                    await self._count(cutter, row, content),
-                )
-                wanted |= {point_id(first._replace(passage=n)): row for n in range(count)}
+                first = first_place(workspace_id, row, layout)
+                for number, passage in enumerate(await self._passages(cutter, row, content)):
+                    for where in self._collections_with(passage):
+                        wanted[where][point_id(first._replace(passage=number))] = row
         lacking: dict[Lane, list[SourceRow]] = {}
-        for lane, collection in self._row.collections().items():
-            present = await self._search.index.present(collection, list(wanted))
-            if rows := list(dict.fromkeys(wanted[id_] for id_ in wanted if id_ not in present)):
+        for (lane, collection), points in wanted.items():
+            exists = collection in self._row.every_collection()
+            present = await self._search.index.present(collection, list(points)) if exists else ()
+            if rows := list(dict.fromkeys(points[id_] for id_ in points if id_ not in present)):
                 lacking[lane] = rows
         return [
             Finding(
@@ -72,7 +74,7 @@ class PointCheck:
         ]
 
     async def extra(self) -> AsyncIterator[Finding]:
-        for collection in self._row.collections().values():
+        for collection in self._row.every_collection():
             after = None
             while page := await self._search.index.scroll(collection, after=after, limit=_PAGE):
                 async for id_, place in self._extra_in(page):
@@ -114,7 +116,7 @@ class PointCheck:
             if content is None:  # Erased. Its points are due to go, unless that is long done.
                 database = self._stores.database
                 return await erasure_progress.is_open(database, row.episode_id, row.node_id)
-            await self._count(await self._cutter(), row, content)
+            await self._passages(await self._cutter(), row, content)
         return 0 <= place.passage < self._passage_counts[row.node_id]
 
     async def _content(self, row: SourceRow, frames: dict[int, Frame]) -> Content:
@@ -129,11 +131,18 @@ class PointCheck:
     async def _cutter(self) -> Cutter:
         return Cutter(self._row.layout, await format_level.read(self._stores.database))
 
-    async def _count(self, cutter: Cutter, row: SourceRow, content: bytes) -> int:
-        count = self._passage_counts[row.node_id] = len(await cutter.passages(row, content))
+    def _collections_with(self, passage: Passage) -> list[tuple[Lane, str]]:
+        row, own = self._row, passage.section.vector
+        if own and row.layout != LAYOUT_1:
+            return [("keyword", row.collection), ("keyword", row.for_vectors(size_for(own)))]
+        return list(row.collections().items())
+
+    async def _passages(self, cutter: Cutter, row: SourceRow, content: bytes) -> list[Passage]:
+        found = await cutter.passages(row, content)
+        self._passage_counts[row.node_id] = len(found)
         if len(self._passage_counts) > _COUNTS_KEPT:
             self._passage_counts.popitem(last=False)
-        return count
+        return found
 
     async def _fill(self, lane: Lane, batch_id: int) -> bool:
         return not await IndexWriter(self._stores, self._search, self._row, lane).write([batch_id])

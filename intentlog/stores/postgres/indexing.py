@@ -37,12 +37,24 @@ class IndexRow(NamedTuple):
     layout: int
     keyword_mark: int
     meaning_mark: int
+    vector_sizes: Sequence[int] = ()
 
     def collections(self) -> dict[Lane, str]:
         """With one collection, the keyword lane does the work of both."""
         if self.layout == LAYOUT_1 or self.setting == "keyword":
             return {"keyword": self.collection}
         return {"keyword": self.collection, "meaning": self.collection + DENSE_SUFFIX}
+
+    def for_vectors(self, size: int) -> str:
+        return f"{self.collection}_own{size}"
+
+    def collections_of(self, lane: Lane) -> list[str]:
+        """Writers' own vectors need no model, so the keyword lane fills their collections too."""
+        own = map(self.for_vectors, self.vector_sizes if lane == "keyword" else ())
+        return [self.collections()[lane], *own]
+
+    def every_collection(self) -> list[str]:
+        return [name for lane in self.collections() for name in self.collections_of(lane)]
 
     def mark_of(self, lane: Lane) -> int:
         """Return the mark that a lane's collection must show at least."""
@@ -86,6 +98,16 @@ async def register(
         embedder,
         layout,
     )
+
+
+async def add_vector_size(database: Database, index: IndexRow, size: int) -> None:
+    """The new generation fails any round that would leave the new collection's mark behind."""
+    sql = """
+        UPDATE intentlog.indexes SET vector_sizes = vector_sizes || $2::int,
+            generation = generation + 1
+        WHERE collection = $1 AND $2 <> ALL(vector_sizes)
+    """
+    await database.fetch(sql, index.collection, size)
 
 
 async def is_current(database: Database, index: IndexRow) -> bool:

@@ -11,8 +11,9 @@ from intentlog.protocol.operations.attest import WitnessesOf
 from intentlog.protocol.operations.base import BatchContext
 from intentlog.protocol.operations.retention import ThreadWrittenSince, WrittenSince
 from intentlog.protocol.operations.seal import SealPolicyOf
+from intentlog.protocol.operations.transaction import TransactionRow, UsedKey
 from intentlog.protocol.threads import OpeningOf
-from intentlog.stores.postgres import openings, retention, trust
+from intentlog.stores.postgres import openings, retention, transaction_keys, trust
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.query_runner import Loader
 from intentlog.stores.postgres.tables import TABLES, Writes
@@ -48,11 +49,12 @@ class Storage:
 def storage() -> Storage:
     """Return the core's storage, merged with every feature's."""
     merged = Storage(
-        tables=dict(TABLES),
+        tables=TABLES | {TransactionRow: transaction_keys.TABLE},
         loaders={
             OpeningOf: openings.load,
             ThreadWrittenSince: retention.thread_written_since,
             SealPolicyOf: trust.seal_policies,
+            UsedKey: transaction_keys.load,
             WitnessesOf: trust.witnesses_of,
             WrittenSince: retention.written_since,
         },

@@ -199,15 +199,7 @@ class CommitMethods(EpisodeWriter):
         draft_id: UUID | None = None,
         why: Why | None = None,
     ) -> CommitReceipt:
-        rest = dict(options)
-        fields = {name: rest.pop(name) for name in _NOT_WHY if name in rest}
-        why = commit_builder.why_of(self.id, intent, rest, why)
-        with malformed("commit"):
-            content = msgspec.json.encode(
-                messages.Message(why, make(), commit_builder.nonce(), draft_id)
-            )
-        governs = messages.parse_message(content).change.governs()
-        kind = Govern if fields.pop("govern", False) or governs else MakeCommit
+        kind, content, fields = build_commit(self.id, make, intent, options, draft_id, why)
         receipt = CommitReceipt.of(await self._write(kind, content, **fields))
         if receipt.outcome == HELD:
             raise Held.of(receipt)
@@ -239,6 +231,25 @@ class CommitMethods(EpisodeWriter):
             if isinstance(draft, Draft) and _may_repeat(error, options):
                 return draft
             raise
+
+
+def build_commit(
+    episode_id: UUID,
+    make: Callable[[], verbs.AnyVerb],
+    intent: str,
+    options: Mapping[str, Any],
+    draft_id: UUID | None = None,
+    why: Why | None = None,
+) -> tuple[type[MakeCommit], bytes, dict[str, Any]]:
+    """Return a commit's kind of operation, its content, and the options that are not its why."""
+    rest = dict(options)
+    fields = {name: rest.pop(name) for name in _NOT_WHY if name in rest}
+    why = commit_builder.why_of(episode_id, intent, rest, why)
+    with malformed("commit"):
+        message = messages.Message(why, make(), commit_builder.nonce(), draft_id)
+        content = msgspec.json.encode(message)
+    governs = messages.parse_message(content).change.governs()
+    return Govern if fields.pop("govern", False) or governs else MakeCommit, content, fields
 
 
 def _may_repeat(error: UnknownDraft, options: Mapping[str, Any]) -> bool:

@@ -12,7 +12,7 @@ from intentlog.features.gates.model import conclusion_of, find_conclusion
 from intentlog.features.state.model.justification import Cited, Why
 from intentlog.features.state.model.lookups import HeldAt
 from intentlog.features.state.model.paths import ACTORS
-from intentlog.features.state.model.rows import MAIN
+from intentlog.features.state.model.rows import HELD, MAIN
 from intentlog.features.state.rules import events, messages, sections
 from intentlog.features.state.rules.batch import Place, ReadsAhead, StateBatch
 from intentlog.features.state.rules.commit import CommitRequest, commit
@@ -23,7 +23,7 @@ from intentlog.features.state.rules.messages import Message
 from intentlog.features.state.rules.redaction import redacted
 from intentlog.features.state.rules.verbs import AnyVerb
 from intentlog.protocol.errors import Refused, RuleViolation
-from intentlog.protocol.fields import Count, Name
+from intentlog.protocol.fields import Count, Detail, Name
 from intentlog.protocol.nodes import Signal
 from intentlog.protocol.operations.append import Append, SegmentWrite
 from intentlog.protocol.operations.base import Change, RuleContext, Write
@@ -43,6 +43,7 @@ class MakeCommit(SegmentWrite, ReadsAhead, frozen=True, tag="commit"):
     """The content is a commit's message."""
 
     batch_context = StateBatch
+    in_transactions = True
     segment_types = get_args(messages.CommitSegmentType)
     text_extractors = MappingProxyType({messages.MEDIA_TYPE: messages.search_text})
     section_splitters = MappingProxyType(dict.fromkeys(segment_types, sections.of_content))
@@ -58,6 +59,9 @@ class MakeCommit(SegmentWrite, ReadsAhead, frozen=True, tag="commit"):
 
     def stored_refusal(self, refusal: OutcomeRow) -> OutcomeRow:
         return redacted(refusal)
+
+    def takes_effect(self, details: Detail) -> bool:
+        return (details or {}).get("outcome") != HELD
 
     def columns(self, content: bytes, default_agent: str) -> dict[str, Any]:
         return self._columns(messages.decode(content, Message, "commit"), default_agent)

@@ -1,0 +1,9 @@
+"""Collections: a user's own documents of text, by their own ids, with metadata and vectors."""
+
+from intentlog.registry import Feature
+
+FEATURE = Feature(
+    builds_on=["threads", "documents"],
+    routes=["api:router"],
+    namespaces=["client:SyncCollections"],
+)
