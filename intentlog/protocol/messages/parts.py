@@ -16,7 +16,8 @@ from intentlog.protocol.messages.model import Part, PartKind
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thoughts")
 # The fields that hold text, or blocks that do, in the order in which they are read.
 _FIELDS = (
-    *("kwargs", *_REASONING_FIELDS, "summary", "user_profile", "user_instructions"),
+    *("message", "payload", "kwargs"),
+    *(*_REASONING_FIELDS, "summary", "user_profile", "user_instructions"),
     *("title", "content", "parts", "text", "value", "result", "output", "transcript", "refusal"),
     *("audio", "tool_calls", "invalid_tool_calls", "function", "function_call"),
 )
@@ -61,6 +62,16 @@ def result(content: object, fields: Mapping[str, Any], *, failed: bool = False) 
     )
 
 
+def beside(block: Mapping[str, Any], *used: str, kind: PartKind = "text") -> list[Part]:
+    """Return what a block says in its other fields than those that were `used`."""
+    return [
+        part
+        for name in _FIELDS
+        if name in block and name not in used
+        for part in parts_of(block[name], "reasoning" if name in _REASONING_FIELDS else kind)
+    ]
+
+
 def as_text(value: object) -> str:
     if value is None or isinstance(value, str):
         return _clean(value or "")
@@ -71,27 +82,34 @@ def _block(block: dict[str, Any], kind: PartKind) -> Iterator[Part]:
     type_ = str(block.get("type") or block.get("part_kind") or block.get("content_type"))
     match block:
         case {"function": {"name": name, "arguments": arguments}}:
+            yield from beside(block, "function", kind=kind)
             yield call(name, arguments, block)
         case {"functionCall": dict(inner)} | {"function_call": {"args": _} as inner}:
+            yield from beside(block, "function_call", kind=kind)
             yield call(inner.get("name"), inner.get("args"), inner)
         case {"functionResponse": dict(inner)} | {"function_response": dict(inner)}:
             yield result(inner.get("response"), inner)
+            yield from beside(block, kind=kind)
         case {"output": {"type": str(how), "value": output}} if type_ == "tool-result":
             yield result(output, block, failed=how.startswith("error"))
+            yield from beside(block, "output", kind=kind)
         case _ if type_ in _RESULTS or type_.endswith(("_tool_result", "-tool-return")):
             names = ("content", "response", "result", "output")
-            content = next((block[name] for name in names if name in block), None)
-            yield result(content, block, failed=type_ == "retry-prompt")
+            field = next((name for name in names if block.get(name) is not None), "content")
+            yield result(block.get(field), block, failed=type_ == "retry-prompt")
+            yield from beside(block, field, kind=kind)
         case {"type": "document", "source": {"type": "text" | "content"} as source}:
             yield from parts_of([block.get("title"), source.get("data"), source.get("content")])
         case {"type": "redacted_thinking"}:
             yield Part("reasoning", "[redacted thinking]")
         case {"inlineData": _} | {"inline_data": _} | {"kind": "binary"}:
             yield Part(kind, "[file]")
+            yield from beside(block, kind=kind)
         case _ if type_ in _PLACEHOLDERS:
             yield Part(kind, _PLACEHOLDERS[type_])
         case {"role": "tool" | "function", "content": content} if not _has_results(content):
             yield result(content, block)
+            yield from beside(block, "content", kind=kind)
         case _ if (found := _as_call(block)) is not None:
             yield found
         case _:
@@ -109,11 +127,9 @@ def _as_call(block: dict[str, Any]) -> Part | None:
 
 
 def _fields(block: dict[str, Any], kind: PartKind) -> Iterator[Part]:
-    found = [
-        part
-        for name in _FIELDS
-        for part in parts_of(block.get(name), "reasoning" if name in _REASONING_FIELDS else kind)
-    ]
+    found = beside(block, kind=kind)
+    if isinstance(data := block.get("data"), dict) and "content" in data:
+        found += parts_of(data, kind)
     if isinstance(extra := block.get("additional_kwargs"), dict):
         # LangChain keeps reasoning here, and older versions their calls.
         has_calls = bool(block.get("tool_calls"))

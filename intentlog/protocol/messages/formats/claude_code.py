@@ -3,7 +3,7 @@
 from typing import Any
 
 from intentlog.protocol.messages.model import Bookkeeping, Reading, Said
-from intentlog.protocol.messages.parts import parts_of
+from intentlog.protocol.messages.parts import beside, parts_of
 
 _BOOKKEEPING = (
     *("summary", "custom-title", "ai-title", "tag", "last-prompt", "permission-mode"),
@@ -15,9 +15,10 @@ _SUBTYPES = ("init", "turn_duration", "stop_hook_summary", "success")
 def read(item: dict[str, Any]) -> Reading:
     match item:
         case {"message": {"role": str(role)} as inner}:
-            return Said(role, inner, replaces=_prompt(inner) if role == "user" else None)
+            content = [inner, beside(item, "message")]
+            return Said(role, content, replaces=_prompt(inner) if role == "user" else None)
         case {"type": "user" | "assistant" as role, "message": str() | {"content": _} as inner}:
-            return Said(role, inner)
+            return Said(role, [inner, beside(item, "message")])
         # A prompt that is typed during a turn is queued, and logged again when it is delivered.
         case {"type": "queue-operation", "operation": "enqueue", "content": prompt}:
             return Said("user", prompt, id=_prompt(prompt), is_draft=True)

@@ -16,7 +16,8 @@ def read(item: dict[str, Any]) -> Reading:
             readings = (read(one) or Said("", one) for one in output if isinstance(one, dict))
             return Said("assistant", [said.content for said in readings if isinstance(said, Said)])
         case {"type": "function_call" | "custom_tool_call", "name": name}:
-            return Said("assistant", call(name, item.get("arguments", item.get("input")), item))
+            arguments = item.get("arguments", item.get("input", item.get("args")))
+            return Said("assistant", call(name, arguments, item))
         case {"type": "reasoning", "summary": _}:
             return Said("assistant", item)
         case {"type": "agent_message", "content": content}:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from intentlog.protocol.messages.model import Reading, Said
-from intentlog.protocol.messages.parts import result
+from intentlog.protocol.messages.parts import beside, result
 
 _ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
 
@@ -12,5 +12,7 @@ def read(item: dict[str, Any]) -> Reading:
     match item:
         case {"from": str(name), "value": _}:
             role = _ROLES.get(name, name)
-            return Said(role, result(item["value"], {}) if role == "tool" else item)
+            if role == "tool":
+                return Said(role, [result(item["value"], {}), beside(item, "value")])
+            return Said(role, item)
     return None
