@@ -103,16 +103,18 @@ class Conversation:
         self.repeats = 0  # The length of the longest earlier one in its source that it starts with.
         self.understood = 0  # How many of its items are in a known format.
         self._added = 0
-        self._replaceable: dict[str, int] = {}
+        self._replaceable: dict[str, list[int]] = {}  # By id, oldest first.
         self._replaced: set[int] = set()
         self._file = SpooledTemporaryFile(_HELD_BYTES_MAX)  # noqa: SIM115
         self.close = weakref.finalize(self, self._file.close)
 
     def add(self, message: Message, said: Said | None = None) -> None:
         if said and said.replaces in self._replaceable:
-            self._replaced.add(self._replaceable.pop(said.replaces))
+            self._replaced.add(self._replaceable[said.replaces].pop(0))
+            if not self._replaceable[said.replaces]:
+                del self._replaceable[said.replaces]
         if said and said.id is not None:
-            self._replaceable[said.id] = self._added
+            self._replaceable.setdefault(said.id, []).append(self._added)
             if len(self._replaceable) > _REPLACEABLE_MAX:
                 del self._replaceable[next(iter(self._replaceable))]
         record = marshal.dumps(tuple(message))

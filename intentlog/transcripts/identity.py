@@ -45,10 +45,13 @@ class Identity:
                 yield f"import:{self._name(digest)}"
             return
         # A sub-agent's log has the id of its parent's session, and another first message.
-        said = (m.digest for m in conversation if m.role != "system" and not m.is_draft)
-        first = b"" if conversation.is_tree else next(said, b"")
+        first = b"" if conversation.is_tree else self._first_said()
         id_ = "".join(filter(str.isprintable, str(conversation.id)[:_ID_CHARS_MAX]))
         yield f"import:{id_}:{self._name(first + json.dumps(conversation.id).encode())[:16]}"
+
+    def is_settled(self) -> bool:
+        """Will it have the same thread once it has grown?"""
+        return not self.has_id or self._conversation.is_tree or bool(self._first_said())
 
     def refs(self) -> Iterator[UUID]:
         """Yield each message's ref."""
@@ -58,6 +61,10 @@ class Identity:
 
     def fields_ref(self) -> UUID:
         return self._ref(b"fields" + digest_of(self._conversation.fields))
+
+    def _first_said(self) -> bytes:
+        said = (m.digest for m in self._conversation if m.role != "system" and not m.is_draft)
+        return next(said, b"")
 
     def _counted(self) -> Iterator[bytes]:
         """Number the messages that are alike. The counts wait in SQLite, as they may be many."""

@@ -90,6 +90,9 @@ class Recorder:
                         report(rejected)
                     continue
                 identity, before, key = Identity(item, self._secret), [], ""
+                if self._is_live and not identity.is_settled():
+                    item.close()
+                    continue
                 for key in identity.thread_keys():
                     before += [by_key[key]] if key in by_key else []
                 last = in_flight[-1] if in_flight else None

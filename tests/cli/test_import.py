@@ -10,11 +10,12 @@ import pytest
 
 from intentlog import Client
 from intentlog.stores.postgres import retention
+from intentlog.transcripts.recording import Recorder
 from tests.support.deployment import eventually
 from tests.support.processes import wait_for_exit
 from tests.support.records import WHY, listed
 from tests.support.spans import held
-from tests.transcripts.test_reading import node
+from tests.transcripts.test_reading import node, read
 
 
 def chat(*texts):
@@ -156,6 +157,14 @@ async def test_watching_a_folder_adds_what_its_logs_gain(workspace, log, process
         "SEALED",
         1,
     )
+
+
+async def test_a_watched_log_that_has_only_its_system_prompt_waits(log):
+    said = [{"role": role, "content": "hi", "session_id": "s"} for role in ("system", "user")]
+    recorder = Recorder(log, keep_open=True, is_live=True)
+    for count in (1, 2):
+        await recorder.record(read(json.dumps(said[:count]))[0], lambda result: None)
+    assert [info.segment_count async for info in log.episodes()] == [2]
 
 
 @pytest.mark.slow

@@ -241,3 +241,35 @@ async def test_the_agents_sdks_own_input_list():
         ],
         [],
     )
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "user", "message": "one", "payload": {"text": "two"}},
+        {"role": "user", "content": "one", "type": "note", "data": {"content": "two"}},
+        {"role": "user", "text": "one two", "inline_data": {}},
+        {"role": "tool", "content": "one", "output": "two"},
+        {"role": "tool", "content": None, "result": "one two"},
+        {"role": "user", "content": [{"type": "tool_result", "text": "one", "output": "two"}]},
+        {
+            "role": "user",
+            "content": [{"type": "tool_result", "content": None, "output": "one two"}],
+        },
+        {"role": "assistant", "content": "one", "function": {"name": "f", "arguments": "two"}},
+        {"role": "assistant", "content": "one", "function_call": {"name": "f", "args": "two"}},
+        {"role": "assistant", "content": "one", "functionCall": {"name": "two"}},
+        {"type": "function_call", "name": "one", "args": "two"},
+        {"from": "observation", "value": "one", "text": "two"},
+        claude("user", "one") | {"summary": "two"},
+        {"message": {"author": {"role": "user"}, "content": {"parts": ["one"]}, "text": "two"}},
+    ],
+)
+def test_text_beside_a_call_a_result_or_a_wrapper_is_read_once(message):
+    text = str(read_item(message))
+    assert (text.count("one"), text.count("two")) == (1, 1)
+
+
+def test_a_prompt_that_waits_twice_in_the_queue_counts_twice():
+    [found], _ = read(lines([queued("Go on")] * 2 + [claude("user", "Go on")] * 2))
+    assert [message.is_draft for message in found] == [False, False]
