@@ -15,8 +15,8 @@ from intentlog.api.capacity import usage_of
 from intentlog.api.openapi import describe
 from intentlog.api.problems import problem_response
 from intentlog.features.traces import sql, wire
-from intentlog.features.traces.grouping import by_thread
 from intentlog.features.traces.model import BODY_BYTES_MAX, Step
+from intentlog.features.traces.placing import place
 from intentlog.features.traces.recorder import ThreadRecorder
 from intentlog.features.traces.steps import read_request
 from intentlog.protocol.errors import IntentlogError, InvalidRequest
@@ -91,9 +91,8 @@ def _media_type(request: Request) -> str:
 
 async def _record(caller: Caller, steps: list[Step]) -> list[IntentlogError]:
     database, errors = caller.stores.database, list[IntentlogError]()
-    unsure = {step.span.trace_id for step in steps if not (step.call and step.conversation)}
-    threads = by_thread(steps, await sql.threads_of(database, caller.workspace_id, unsure))
-    secret = await sql.secret(database, caller.workspace_id) if threads else b""
+    secret = await sql.secret(database, caller.workspace_id)
+    threads = await place(database, caller.workspace_id, secret, steps)
     waiting = iter(threads.items())
 
     async def record_some() -> None:

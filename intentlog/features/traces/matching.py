@@ -25,8 +25,8 @@ class Named(NamedTuple):
 class Refs:
     """Refs outlive an erasure, so they are keyed with a secret that no caller can get."""
 
-    def __init__(self, secret: bytes, erasure_count: int) -> None:
-        self._secret = secret
+    def __init__(self, secret: bytes, thread_id: UUID, erasure_count: int = 0) -> None:
+        self._secret = secret + thread_id.bytes
         self._erasure_count = erasure_count
 
     def of_call(self, step: Step) -> UUID:

@@ -7,6 +7,7 @@ import dataclasses
 import json
 from typing import Any
 
+from intentlog.features.calls.shown import SHOWN_MAX
 from intentlog.features.threads.items import Item, encode, note, of_body, of_result
 from intentlog.features.traces.attributes import first, from_json, text
 from intentlog.protocol.messages.parts import parts_of
@@ -23,7 +24,8 @@ def items_of(messages: Any, role: str = "user") -> list[Item]:
     messages = from_json(messages)
     if messages is None:
         return []
-    if isinstance(messages, list) and all(isinstance(message, dict) for message in messages):
+    is_list = isinstance(messages, list) and len(messages) <= SHOWN_MAX
+    if is_list and all(isinstance(message, dict) for message in messages):
         return [item for message in messages for item in _items(message, role)]
     if isinstance(messages, str) and not messages.lstrip().startswith(("[", "{")):
         return _items({"content": messages}, role)

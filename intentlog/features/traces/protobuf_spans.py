@@ -4,8 +4,8 @@ Parsed whole, a body of millions of empty spans would take gigabytes before it c
 """
 
 import base64
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
@@ -23,24 +23,27 @@ from intentlog.features.traces.model import (
     too_many_spans,
 )
 
+T = TypeVar("T")
+
 # Field numbers, and the widths of the wire types that have one.
 _RESOURCE_SPANS, _RESOURCE, _SCOPE_SPANS, _SPANS = 1, 1, 2, 2
 _VARINT, _BYTES, _WIDTHS = 0, 2, {1: 8, 5: 4}
+_VALUES_MAX = 2_000_000  # Each takes far more memory than its few bytes.
 
 
 def decode(body: bytes) -> Iterator[Span | UnusableSpan]:
     """Raise `ValueError` if the body is not a request."""
-    fields = _Fields()
+    fields, values = _Fields(), _Values()
     try:
         for group in fields.of(memoryview(body), _RESOURCE_SPANS):
             about = b"".join(fields.of(group, _RESOURCE))
             if len(about) > SPAN_BYTES_MAX:
                 raise ValueError("a resource is too large")
-            resource = _attributes(Resource.FromString(about).attributes)
+            resource = values.attributes(Resource.FromString(about).attributes)
             for scope in fields.of(group, _SCOPE_SPANS):
                 for data in fields.of(scope, _SPANS):
                     yield (
-                        _span(bytes(data), resource)
+                        _span(bytes(data), resource, values)
                         if len(data) <= SPAN_BYTES_MAX
                         else oversized_span()
                     )
@@ -70,6 +73,32 @@ class _Fields:
                 yield message[start:at]
 
 
+class _Values:
+    """Converts a request's attributes, and bounds their number."""
+
+    def __init__(self) -> None:
+        self._left = _VALUES_MAX
+
+    def count(self, values: Sequence[T]) -> Sequence[T]:
+        self._left -= len(values)
+        if self._left < 0:
+            raise too_many_spans()
+        return values
+
+    def attributes(self, pairs: Sequence[KeyValue]) -> Attributes:
+        return {pair.key: self._plain(pair.value) for pair in self.count(pairs)}
+
+    def _plain(self, value: AnyValue) -> Any:
+        match kind := value.WhichOneof("value"):
+            case "array_value":
+                return list(map(self._plain, self.count(value.array_value.values)))
+            case "kvlist_value":
+                return self.attributes(value.kvlist_value.values)
+            case "bytes_value":
+                return base64.b64encode(value.bytes_value).decode()
+        return getattr(value, kind) if kind else None
+
+
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
     value = 0
     for length in range(10):
@@ -79,7 +108,7 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
     raise DecodeError
 
 
-def _span(data: bytes, resource: Attributes) -> Span:
+def _span(data: bytes, resource: Attributes, values: _Values) -> Span:
     span = trace_pb2.Span.FromString(data)
     return Span(
         trace_id=span.trace_id.hex(),
@@ -90,22 +119,7 @@ def _span(data: bytes, resource: Attributes) -> Span:
         end_ns=span.end_time_unix_nano,
         failed=span.status.code == trace_pb2.Status.STATUS_CODE_ERROR,
         status_message=span.status.message,
-        attributes=_attributes(span.attributes),
-        events=[Event(event.name, _attributes(event.attributes)) for event in span.events],
+        attributes=values.attributes(span.attributes),
+        events=[Event(e.name, values.attributes(e.attributes)) for e in values.count(span.events)],
         resource=resource,
     )
-
-
-def _attributes(pairs: Iterable[KeyValue]) -> Attributes:
-    return {pair.key: _plain(pair.value) for pair in pairs}
-
-
-def _plain(value: AnyValue) -> Any:
-    match kind := value.WhichOneof("value"):
-        case "array_value":
-            return list(map(_plain, value.array_value.values))
-        case "kvlist_value":
-            return _attributes(value.kvlist_value.values)
-        case "bytes_value":
-            return base64.b64encode(value.bytes_value).decode()
-    return getattr(value, kind) if kind else None

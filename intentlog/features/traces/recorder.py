@@ -96,7 +96,7 @@ class ThreadRecorder:
             raise result
 
     async def _plan(self, thread: ThreadInfo, steps: list[Step]) -> _Work:
-        refs = Refs(self._secret + thread.thread_id.bytes, thread.erasure_count)
+        refs = Refs(self._secret, thread.thread_id, thread.erasure_count)
         named = await in_thread(lambda: [refs.of_items(step) for step in steps])
         its_refs = [
             [

@@ -10,7 +10,15 @@ import msgspec
 from intentlog.features.threads.items import JSON, Item, encode
 from intentlog.features.traces.attributes import text
 from intentlog.features.traces.conventions import CONVENTIONS
-from intentlog.features.traces.model import SPANS_MAX, Span, Step, UnusableSpan, too_many_spans
+from intentlog.features.traces.model import (
+    BODY_BYTES_MAX,
+    SPANS_MAX,
+    Attributes,
+    Span,
+    Step,
+    UnusableSpan,
+    too_many_spans,
+)
 from intentlog.protocol.fields import Labels, Name
 from intentlog.protocol.threads import SERVICE_THREAD
 
@@ -20,7 +28,9 @@ _USER = ("user.id", "enduser.id", f"{_METADATA}userId")
 _AGENT = ("gen_ai.agent.name", "agent.name", "ai.telemetry.functionId")
 _ENVIRONMENT = ("deployment.environment.name", "deployment.environment")
 _IDS = re.compile(r"(?!0{32})[0-9a-f]{32}/(?!0{16})[0-9a-f]{16}")
+_FROM_RESOURCE = (*_CONVERSATION, *_USER, *_ENVIRONMENT, "tag.tags", "service.name")
 _ANCESTORS_MAX = 64
+_MESSAGES_MAX = 1_000_000
 
 
 class Request(NamedTuple):
@@ -30,6 +40,7 @@ class Request(NamedTuple):
 
 def read_request(spans: Iterable[Span | UnusableSpan], *, keep_others: bool) -> Request:
     steps, rejected = dict[tuple[str, str], Step](), Counter[str]()
+    messages = copied = 0  # A resource is sent once, and costs its bytes again for each span.
     for number, span in enumerate(spans):
         if number == SPANS_MAX:
             raise too_many_spans()
@@ -38,9 +49,19 @@ def read_request(spans: Iterable[Span | UnusableSpan], *, keep_others: bool) -> 
             rejected[step.why] += 1
         else:
             steps[step.span.trace_id, step.span.span_id] = step
+            messages += len(step.shown) + len(step.output)
+        if isinstance(span, Span):
+            is_whole = keep_others and (isinstance(step, UnusableSpan) or step.kind == "other")
+            copied += len(encode(span.resource if is_whole else _used(span.resource)))
+        if messages > _MESSAGES_MAX or copied > BODY_BYTES_MAX:
+            raise too_many_spans()
     ordered = sorted(steps.values(), key=lambda step: (step.span.end_ns, -step.span.start_ns))
     _inherit(ordered, steps)
     return Request(ordered, rejected)
+
+
+def _used(resource: Attributes) -> Attributes:
+    return {name: resource[name] for name in _FROM_RESOURCE if name in resource}
 
 
 def _step(span: Span, keep_others: bool) -> Step | UnusableSpan:
@@ -55,7 +76,7 @@ def _step(span: Span, keep_others: bool) -> Step | UnusableSpan:
             step.output = [Item("data", encode(whole), JSON, source="span")]
     except RecursionError:
         return UnusableSpan("it is nested too deeply")
-    given = {**span.resource, **span.attributes}
+    given = {**_used(span.resource), **span.attributes}
     names = text(given, *_CONVERSATION), text(given, *_USER), text(span.attributes, *_AGENT)
     tags = given.get("tag.tags")
     pairs = (

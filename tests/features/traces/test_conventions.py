@@ -1,6 +1,7 @@
 """Each form of each convention gives the same messages and calls. The spans are model-written."""
 
 import json
+from uuid import UUID
 
 import pytest
 from hypothesis import given
@@ -81,7 +82,7 @@ def test_each_form_gives_the_same_messages(form):
     assert list(map(text_of, step.shown)) == ["Be brief.", "Hi", 'find({"q":1})', "found"]
     assert list(map(text_of, step.output)) == ["Done"]
     assert (step.call.model, step.call.input_tokens, step.call.status) == ("m", 9, "ok")
-    refs = Refs(b"secret", 0)
+    refs = Refs(b"secret", UUID(int=0))
     assert [n.history for n in refs.of_items(step)] == [n.history for n in refs.of_items(usual)]
 
 
@@ -118,4 +119,4 @@ def test_any_attributes_give_a_step_or_a_rejection(attributes, in_event, kind):
     steps, rejected = steps_of(span(kind | attributes, events=[("gen_ai.choice", in_event)]))
     assert len(steps) + rejected.total() == 1
     for step in steps:
-        assert len(Refs(b"secret", 0).of_items(step)) >= len(step.shown)
+        assert len(Refs(b"secret", UUID(int=0)).of_items(step)) >= len(step.shown)

@@ -168,3 +168,14 @@ async def test_import_reads_otlp_json_files(workspace, log, processes, tmp_path)
         assert (result["status"], "5 describe no model" in done.err) == ("SEALED", True)
     assert (await held(log))[0] == CONVERSATION
     assert len(await listed(log.episodes())) == 1
+
+
+async def test_a_span_that_comes_again_stays_in_the_thread_that_has_it(log, send):
+    root = span({"session.id": "t"})
+    about = {"trace": root["traceId"], "parent": root}
+    early, late = tool("lookup", "42", **about), tool("lookup", "43", "c2", **about)
+    first, second = (chat([said("user", "Hi")], thread=key, **about) for key in "tu")
+    for spans in ([early], [first], [early], [early, root], [late], [second], [late]):
+        assert await send(*spans) == {}
+    results = [(await held(log, key))[1] for key in (root["traceId"], "t", "u")]
+    assert (results, (await log.calls.totals()).calls) == ([["42"], ["43"], []], 4)
