@@ -12,9 +12,9 @@ from intentlog import (
     NotFound,
     SyncClient,
     TooLarge,
-    UnknownPath,
     VersionConflict,
 )
+from intentlog.state import UnknownPath
 
 
 async def texts(episode):
