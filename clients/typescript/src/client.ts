@@ -2,10 +2,13 @@
 /** The client: connecting, closing, opening episodes, and what spans a workspace. */
 
 import { randomUUID } from "node:crypto";
+import { Collection } from "./collection.js";
+import { DocumentThreads } from "./document-writes.js";
 import { Episode } from "./episode.js";
 import { parseId } from "./ids.js";
 import { pages, Session, splitOptions } from "./session.js";
 import { type ClientOptions, checkOptions, type Env, optionsFromEnv } from "./settings.js";
+import { commitTogether, Transaction } from "./transaction.js";
 import type {
   Arguments,
   CallOptions,
@@ -27,9 +30,11 @@ export type SearchOptions = CallOptions & Omit<Schemas["SearchRequest"], "query"
 
 export class Client {
   readonly #session: Session;
+  readonly #documentThreads: DocumentThreads;
 
   constructor(options: ClientOptions) {
     this.#session = new Session(checkOptions(options));
+    this.#documentThreads = new DocumentThreads(this.#session);
   }
 
   /**
@@ -66,6 +71,21 @@ export class Client {
     const [how, only] = splitOptions(options);
     const call = { ...how, body: { ...only, query } };
     return this.#session.post("/v1/search", call, { repeatable: true });
+  }
+
+  /** Name a collection of documents. It exists once it has one. */
+  collection(name: string): Collection {
+    return new Collection(this.#session, this.#documentThreads, name);
+  }
+
+  /** Commit the writes that `build` adds, all or none, and return a receipt for each. */
+  async transaction(
+    build: (tx: Transaction) => unknown,
+    options: WriteOptions = {},
+  ): Promise<Receipt[]> {
+    const tx = new Transaction();
+    await build(tx);
+    return commitTogether(this.#session, this.#documentThreads, tx.end(), options);
   }
 
   /** Wait until a committed write can be found by its words. */

@@ -32,5 +32,10 @@ export function keyedId(namespace: string, key: string): string {
     .digest();
   bytes.writeUInt8((bytes.readUInt8(6) & 0x0f) | 0x50, 6);
   bytes.writeUInt8((bytes.readUInt8(8) & 0x3f) | 0x80, 8);
+  return formatId(bytes);
+}
+
+/** Write the first 16 bytes as a UUID. */
+export function formatId(bytes: Buffer): string {
   return bytes.toString("hex", 0, 16).replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
 }

@@ -3,6 +3,7 @@
 export type { Attachable, AttachOptions } from "./attachments.js";
 export { IntentlogError } from "./base-error.js";
 export { Client, type EpisodesOptions, type OpenOptions, type SearchOptions } from "./client.js";
+export type { Collection, Document, DocumentReceipt, PutOptions } from "./collection.js";
 export type {
   AppendOptions,
   DecideGateOptions,
@@ -16,6 +17,7 @@ export type { FollowOptions } from "./follow.js";
 export * from "./generated/errors.js";
 export type { Pending } from "./pending.js";
 export type { ClientOptions } from "./settings.js";
+export type { Transaction } from "./transaction.js";
 export type {
   CallOptions,
   Content,

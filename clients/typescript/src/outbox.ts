@@ -80,6 +80,18 @@ export class Outbox {
     throw error;
   }
 
+  /** Wait for the earlier writes to these episodes. Throw if one stays unanswered. */
+  async drainEpisodes(episodeIds: string[], options: CallOptions): Promise<void> {
+    const { timeout_seconds = this.#timeoutSeconds, signal } = options;
+    const earlier = [...this.#unsettled].filter((write) => episodeIds.includes(write.episodeId));
+    while (earlier.some((write) => this.#unsettled.has(write))) {
+      if (await this.#progress.wait(timeout_seconds, signal)) continue;
+      throw new QueueFull(
+        `Earlier writes have no answer, so this was not sent. ${this.#whySilent()}`,
+      );
+    }
+  }
+
   async close(): Promise<void> {
     this.#refusesWrites = true;
     try {

@@ -16,7 +16,7 @@ const ENDED = ["CLOSED", "SEALED", "ARCHIVED"];
 
 export async function waitIndexed(
   session: Session,
-  { episode_id, intent_id }: Receipt,
+  { episode_id, intent_id }: Pick<Receipt, "episode_id" | "intent_id">,
   until: "keyword" | "complete",
   { timeout_seconds = session.timeoutSeconds, signal }: CallOptions,
 ): Promise<void> {
