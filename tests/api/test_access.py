@@ -38,7 +38,9 @@ def scopes_for(method, route):
         return {"operate"}
     reads = method == "GET" or (route.startswith("/v1/state/") and "/drafts" not in route)
     reads |= route.startswith(("/v1/threads/", "/v1/documents/", "/v1/sessions/", "/v1/calls/"))
+    reads |= route.startswith("/v1/collections/")
     return {
+        "/v1/collections/erase": {"erase"},
         "/v1/episodes/find": {"read"},
         "/v1/checkpoints/read": {"read"},
         "/v1/subjects/episodes": {"read"},

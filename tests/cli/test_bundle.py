@@ -10,6 +10,7 @@ import msgspec
 import pytest
 
 from intentlog import Client, IntentlogError, Unavailable, UnsupportedVersion
+from intentlog.cli import bundle_writer
 from intentlog.cli.commands import export
 from intentlog.protocol.bundle import PIECE_BYTES, AuditLine
 from intentlog.protocol.generic.audit import AuditRecord, record_hash
@@ -80,7 +81,7 @@ def assert_every_change_is_detected(lines):
 
 
 async def exported(episode):
-    return [json.loads(msgspec.json.encode(line)) async for line in export._lines(episode)]
+    return [json.loads(msgspec.json.encode(line)) async for line in bundle_writer._lines(episode)]
 
 
 async def test_verify_detects_any_change_to_a_bundle_and_accepts_only_recorded_erasures(workspace):
@@ -157,8 +158,8 @@ async def test_export_and_verify_as_commands(service, processes, tmp_path, monke
         keys = iter("abb")
         with (tmp_path / "raced.jsonl").open("wb") as file:
             with pytest.raises(IntentlogError, match="changed while"):
-                await export._write(episode, file)
-            await export._write(episode, file, attempts=2)
+                await bundle_writer.write_bundle(episode, file)
+            await bundle_writer.write_bundle(episode, file, attempts=2)
         raced = (tmp_path / "raced.jsonl").read_text()
         assert (failures(map(json.loads, raced.splitlines())), raced.count('"late"')) == ("", 2)
 

@@ -5,13 +5,15 @@ import json
 from hashlib import sha256
 from uuid import uuid5
 
+import pytest
 from langchain_core.messages import HumanMessage
 
-from intentlog import SyncClient
+from intentlog import Refused, SyncClient
 from intentlog.features.threads.items import mark_of
 from intentlog.integrations.langchain import IntentlogHandler
 from intentlog.protocol.formats import LEVEL_1, LEVEL_2
 from intentlog.protocol.rows import NO_EPISODE
+from intentlog.transcripts.planning import _first_release_keys
 from intentlog.transcripts.reader import read
 from intentlog.transcripts.recording import Recorder
 from intentlog.transcripts.sources import Sources
@@ -23,6 +25,17 @@ from tests.support.records import WHY, listed
 def as_stored(key, scope_id):
     intent_id = uuid5(scope_id, key)
     return [key.encode(), str(intent_id).encode(), intent_id.bytes]
+
+
+def unkeyed(conversation):
+    return list(_first_release_keys(conversation))[-1]
+
+
+async def imported_by_the_first_release(log, conversation):
+    episode = await log.open_episode(agent="import", key=unkeyed(conversation))
+    for number, message in enumerate(conversation):
+        await episode.append(message.content, key=f"message-{number}")
+    return episode
 
 
 async def test_a_repeated_import_is_recognised_by_a_key_that_reveals_no_content(service, tmp_path):
@@ -38,18 +51,20 @@ async def test_a_repeated_import_is_recognised_by_a_key_that_reveals_no_content(
 
     async with service.client() as log, service.client(await service.token()) as colleague:
         await service.set_format_level(LEVEL_1)
-        old = await imported(log, "group A")
+        with pytest.raises(Refused, match="intentlog upgrade"):
+            await imported(log, "group A")
+        old = await imported_by_the_first_release(log, conversation("group A"))
         await service.set_format_level(LEVEL_2)
         new = await imported(log, "group B")
-        for first, text in ((old, "group A"), (new, "group B")):
+        for first, text in ((old.id, "group A"), (new.episode_id, "group B")):
             again = await imported(colleague, text)
-            assert (again.episode_id, again.added) == (first.episode_id, 0)
+            assert (again.episode_id, again.added) == (str(first), 0)
 
         episode = log.episode(new.episode_id)
         await episode.erase((await listed(episode.segments()))[0], **WHY)
         places = await dump_stores(service)
-        assert places_containing(places, as_stored(conversation("group A").key, NO_EPISODE))
-        assert not places_containing(places, as_stored(conversation("group B").key, NO_EPISODE))
+        assert places_containing(places, as_stored(unkeyed(conversation("group A")), NO_EPISODE))
+        assert not places_containing(places, as_stored(unkeyed(conversation("group B")), NO_EPISODE))
 
         await episode.erase("all", **WHY, wait="committed")
         assert "and then erased" in (await imported(colleague, "group B")).why

@@ -33,6 +33,7 @@ def test_the_lock_order_is_the_released_one():
         contexts[call.__struct_config__.tag] = call(ref=uuid4()).batch_context
     orders = {tag: context.lock_order for tag, context in contexts.items() if context}
     assert orders == {
+        "transaction": 5,
         "open": 10,
         **dict.fromkeys(("message", "message_context", "message_data"), 20),
         **dict.fromkeys(("checkpoint", "session_add", "model_call", "tool_call"), 20),
@@ -79,6 +80,7 @@ def test_the_released_types_are_all_registered():
     )
     assert " ".join(op.__struct_config__.tag for op in OPERATIONS if op.scope) == (
         "open append signal context consult crystallize finish codicil archive erase witness "
+        "transaction "
         "message message_context message_data checkpoint session_add session_remove model_call "
         "tool_call document gate decide commit govern ingest review"
     )

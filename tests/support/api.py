@@ -77,6 +77,8 @@ async def create_sample_data(service):
             call = await episode._write(RecordModelCall, msgspec.json.encode(MODEL_CALL))
         await episode.finish()
         await episode.wait_sealed()
+        for name in ("private one", "private two"):
+            await log.collection(name).put("private", "private text")
         erasure = await log.subjects.erase("nobody", authority="private", request_id="private")
         await log.wait_complete(segment)
     return {

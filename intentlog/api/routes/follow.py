@@ -18,13 +18,14 @@ from intentlog.protocol.limits import HEARTBEAT_SECONDS, NAME_CHARS_MAX, PAGE_IT
 from intentlog.protocol.nodes import Erasure
 from intentlog.protocol.operation_types import AnySegmentType
 from intentlog.protocol.operations.append import Retention
+from intentlog.protocol.patterns import described
 from intentlog.protocol.reads import AGENT_PATTERN, SegmentsQuery
 from intentlog.protocol.views import EpisodeInfo, Page, Segment
 from intentlog.stores.postgres import nodes, segments
 
 router = APIRouter()
 
-_CURSOR = r"^[0-9]{1,15}\.[0-9]{1,15}\.[0-9]{1,15}$"
+_CURSOR = described(r"^[0-9]{1,15}\.[0-9]{1,15}\.[0-9]{1,15}$", "the id of an earlier event")
 _QUIET_HEARTBEATS_MAX = 12  # Before the token is checked again.
 
 

@@ -3,7 +3,7 @@
 from intentlog.registry import Feature
 
 FEATURE = Feature(
-    builds_on=["threads", "documents"],
+    builds_on=["documents"],
     routes=["api:router"],
     namespaces=["client:SyncCollections"],
 )

@@ -19,7 +19,6 @@ from intentlog.protocol.blank_text import check_not_blank
 from intentlog.protocol.errors import IntentlogError, Problem
 from intentlog.protocol.limits import PAGE_ITEMS_MAX
 from intentlog.protocol.operations.erase import Erase
-from intentlog.protocol.read_spec import NoArguments
 from intentlog.protocol.rows import NodeKey
 from intentlog.protocol.views import Page
 
@@ -27,9 +26,10 @@ router = Router()
 
 
 @router.read(reads.LIST_COLLECTIONS)
-async def list_collections(caller: Caller, query: NoArguments) -> Page[str]:
-    """The names of up to 1,000 that have a document."""
-    return Page(await sql.names(caller.stores.database, caller.workspace_id), None)
+async def list_collections(caller: Caller, query: reads.NamesQuery) -> Page[str]:
+    """The names of those that have a document, in no useful order."""
+    found = await sql.names(caller.stores.database, caller.workspace_id, query.cursor, query.limit)
+    return Page([name for _, name in found], found[-1][0] if len(found) == query.limit else None)
 
 
 @router.read(reads.GET)

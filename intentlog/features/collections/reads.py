@@ -8,10 +8,19 @@ from intentlog.features.collections.model import Current, Document, DocumentRank
 from intentlog.protocol import errors
 from intentlog.protocol.fields import Label, Name, check_metadata
 from intentlog.protocol.limits import DIMENSIONS_MAX, HITS_MAX, MIB, PAGE_ITEMS_MAX, QUERY_CHARS_MAX
-from intentlog.protocol.read_spec import Limit, NoArguments, Read
+from intentlog.protocol.patterns import described
+from intentlog.protocol.read_spec import Limit, Read
 from intentlog.protocol.rows import NodeKey
 from intentlog.protocol.search import SearchMode
 from intentlog.protocol.views import Page
+
+
+_PATH = described(r"^[0-9a-f]{0,24}$", "the `next` of an earlier page")
+
+
+class NamesQuery(Struct):
+    cursor: Annotated[str, Meta(pattern=_PATH)] = ""
+    limit: Limit = 100
 
 
 class _InCollection(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -57,7 +66,7 @@ class DocumentErasure(_InCollection):
     by: Name | None = None
 
 
-LIST_COLLECTIONS = Read("GET /v1/collections", NoArguments, Page[str], "List the collections")
+LIST_COLLECTIONS = Read("GET /v1/collections", NamesQuery, Page[str], "List the collections")
 GET = Read("POST /v1/collections/get", GetQuery, Page[Document], "Get a collection's document")
 LIST = Read("POST /v1/collections/list", ListQuery, Page[Document], "List documents, by their ids")
 LIST_CURRENT = Read(

@@ -1,5 +1,6 @@
 """Queries for the current documents of a collection."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 from uuid import UUID
@@ -94,22 +95,23 @@ async def dimensions(database: Database, workspace_id: int, collection: str) -> 
     return found[0].dimensions if found else None
 
 
-async def names(database: Database, workspace_id: int) -> list[str]:
-    """Skip from each collection to the next in the index. A version's metadata has its name."""
+async def names(database: Database, workspace_id: int, after: str, limit: int) -> list[tuple[str, str]]:
+    """Return paths and names. This skips from each collection to the next in the index."""
     first = f"""
         SELECT path, episode_id, node_id FROM intentlog.documents d
         WHERE workspace_id = $1 AND namespace = '{{}}' AND {LIVE}
     """
     sql = f"""
         WITH RECURSIVE one AS (
-            ({first} ORDER BY path LIMIT 1) UNION ALL
+            ({first} AND path > $2 ORDER BY path LIMIT 1) UNION ALL
             SELECT next.* FROM one, LATERAL ({first} AND path > one.path ORDER BY path LIMIT 1) next
-        ) SELECT (
-            SELECT metadata::json ->> 'collection' FROM intentlog.segments
+        ) SELECT path, (
+            SELECT metadata FROM intentlog.segments
             WHERE episode_id = one.episode_id AND node_id = one.node_id
-        ) FROM one LIMIT {PAGE_ITEMS_MAX}
+        ) FROM one LIMIT $3
     """
-    return sorted(filter(None, await database.fetch_column(sql, workspace_id)))
+    rows = await database.fetch(sql, workspace_id, after, limit)
+    return [(path, json.loads(metadata)["collection"]) for path, metadata in rows]
 
 
 async def versions_left(
