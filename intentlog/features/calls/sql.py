@@ -73,8 +73,13 @@ async def stored_rows(database: Database, keys: Sequence[NodeKey]) -> list[CallR
 async def delete(database: Database, episode_id: UUID, node_ids: Sequence[UUID] | None) -> None:
     """With no `node_ids`, all of the episode's."""
     sql = """
-        DELETE FROM intentlog.calls
-        WHERE episode_id = $1 AND ($2::uuid[] IS NULL OR node_id = ANY($2))
+        WITH gone AS (
+            DELETE FROM intentlog.calls
+            WHERE episode_id = $1 AND ($2::uuid[] IS NULL OR node_id = ANY($2))
+            RETURNING workspace_id, trace_id
+        ) INSERT INTO intentlog.erased_traces
+        SELECT DISTINCT workspace_id, intentlog.keyed_digest(workspace_id, 'trace', trace_id::text)
+        FROM gone WHERE trace_id IS NOT NULL ORDER BY 2 ON CONFLICT DO NOTHING
     """
     await database.fetch(sql, episode_id, node_ids)
 

@@ -19,7 +19,7 @@ from intentlog.features.traces.model import BODY_BYTES_MAX, Step
 from intentlog.features.traces.placing import place
 from intentlog.features.traces.recorder import ThreadRecorder
 from intentlog.features.traces.steps import read_request
-from intentlog.protocol.errors import IntentlogError, InvalidRequest
+from intentlog.protocol.errors import IntentlogError, InvalidRequest, Refused
 from intentlog.stores.thread_pool import in_thread
 
 _THREADS_AT_ONCE = 64
@@ -92,7 +92,8 @@ def _media_type(request: Request) -> str:
 async def _record(caller: Caller, steps: list[Step]) -> list[IntentlogError]:
     database, errors = caller.stores.database, list[IntentlogError]()
     secret = await sql.secret(database, caller.workspace_id)
-    threads = await place(database, caller.workspace_id, secret, steps)
+    threads, erased = await place(database, caller.workspace_id, secret, steps)
+    errors += [Refused("The calls of their trace were erased, so nothing was recorded.")] * erased
     waiting = iter(threads.items())
 
     async def record_some() -> None:

@@ -13,17 +13,23 @@ from intentlog.stores.thread_pool import in_thread
 
 async def place(
     database: Database, workspace_id: int, secret: bytes, steps: Sequence[Step]
-) -> dict[str, list[Step]]:
-    """Leave out a call that another thread has, from a time when less was known of its trace."""
-    earlier = await sql.threads_of(database, workspace_id, {step.span.trace_id for step in steps})
-    threads = by_thread(steps, {trace_id: its[0].key for trace_id, its in earlier.items()})
+) -> tuple[dict[str, list[Step]], int]:
+    """Return each thread's steps, and how many are left out because their trace was erased.
+
+    Also leave out a call that another thread has, from a time when less was known of its trace.
+    """
+    trace_ids = {step.span.trace_id for step in steps}
+    earlier = await sql.threads_of(database, workspace_id, trace_ids)
+    erased = await sql.erased(database, workspace_id, trace_ids)
+    kept = [step for step in steps if step.span.trace_id not in erased]
+    threads = by_thread(kept, {trace_id: its[0].key for trace_id, its in earlier.items()})
     if not earlier:
-        return threads
+        return threads, len(steps) - len(kept)
     elsewhere = await in_thread(lambda: _refs_elsewhere(threads, earlier, secret))
     known = await sql.known_refs(database, list(elsewhere))
     recorded = {id(step) for (_, ref), step in elsewhere.items() if ref in known}
     left = {key: [s for s in its if id(s) not in recorded] for key, its in threads.items()}
-    return {key: its for key, its in left.items() if its}
+    return {key: its for key, its in left.items() if its}, len(steps) - len(kept)
 
 
 def _refs_elsewhere(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from intentlog.stores.postgres.database import Database
+from intentlog.stores.postgres.nodes import is_erased
 from intentlog.stores.postgres.tables import array_parameter, array_text
 
 _THREADS_PER_TRACE = 16
@@ -40,6 +41,19 @@ async def threads_of(
     for trace_id, key, thread_id in rows:
         threads.setdefault(trace_id.hex, []).append(Thread(key, thread_id))
     return threads
+
+
+async def erased(database: Database, workspace_id: int, trace_ids: Collection[str]) -> set[str]:
+    """Return the traces that have had calls, all of which are erased."""
+    calls = "SELECT FROM intentlog.calls c WHERE trace_id = wanted AND workspace_id = $1"
+    sql = f"""
+        SELECT wanted FROM unnest($2::uuid[]) wanted WHERE (EXISTS ({calls} OFFSET 0) OR EXISTS (
+            SELECT FROM intentlog.erased_traces WHERE workspace_id = $1
+            AND digest = intentlog.keyed_digest($1, 'trace', wanted::text) OFFSET 0
+        )) AND NOT EXISTS ({calls} AND NOT {is_erased("c")} OFFSET 0)
+    """
+    found = await database.fetch_column(sql, workspace_id, list(map(UUID, trace_ids)))
+    return {trace_id.hex for trace_id in found}
 
 
 async def known_refs(database: Database, refs: Sequence[tuple[UUID, UUID]]) -> set[UUID]:

@@ -121,6 +121,17 @@ async def test_what_was_erased_does_not_come_back_with_a_later_history(log, send
     assert [thread.key async for thread in log.threads.list()] == ["other"]
 
 
+@pytest.mark.parametrize("wait", ["committed", "complete"])
+async def test_a_span_that_names_nobody_is_rejected_once_its_trace_is_erased(log, send, wait):
+    first = chat([said("user", "Hi")], more={"user.id": "ann"})
+    again, late = (tool("lookup", "Her address", trace=first["traceId"]) for _ in range(2))
+    await send(first)
+    await send(again)
+    await log.subjects.erase("ann", **WHY, wait=wait)
+    assert (await send(again, late))["partialSuccess"]["rejectedSpans"] == "2"
+    assert await listed(log.calls()) == await listed(log.threads.list()) == []
+
+
 async def test_other_spans_are_stored_only_if_asked(log, send):
     query = span({"db.statement": "SELECT walrus"})
     await send(query)
