@@ -20,6 +20,32 @@ class Command(NamedTuple):
     help: str  # One line, for `intentlog --help`.
 
 
+class Table(NamedTuple):
+    """How a Postgres table moves with its workspace. Every table has one such declaration.
+
+    All its columns move, unless it says otherwise. An import renumbers those whose names end in
+    `workspace_id` or `batch_id`, a `frame_offset` and `frame_length`, and an identity column. In
+    the SQL here, `t` is the row and `$1` its workspace's id.
+    """
+
+    name: str  # Without the schema.
+    stays: str | None = None  # Why its rows do not move, if they do not.
+    # Which rows are the workspace's. By default, its `workspace_id` or else its `episode_id` says.
+    rows: str | None = None
+    order: str | None = None  # In which to insert them, if a trigger depends on that.
+    omit: Names = ()  # Columns that start again from their defaults, such as leases.
+    values: Mapping[
+        str, str
+    ] = {}  # What an import stores in a column. `i` is its row of `imports`.
+    # For workspace ids inside a value: (row as JSON, old id, new id) -> row. It raises
+    # `ValueError`, with the reason, for a row that cannot move.
+    convert: Callable[[dict[str, Any], int, int], dict[str, Any]] | None = None
+    # Its columns of ids that belong to one workspace, each with a pattern for the names of the
+    # columns that refer to it, in any table. An import may not name another workspace's.
+    ids: Mapping[str, str] = {}
+    after: str | None = None  # A statement to run once its rows are inserted.
+
+
 class Feature(NamedTuple):
     """A feature's declaration: the `FEATURE` of its `__init__.py`."""
 
@@ -42,6 +68,10 @@ class Feature(NamedTuple):
     erasure_steps: Names = ()  # recovery.erasure_steps.ErasureStep
     retention_filters: Names = ()  # A subclass of recovery.retention_exemptions.RetentionFilter
     checks: Names = ()  # A subclass of recovery.findings.Checker
+    tables: Names = ()  # A sequence of `Table`, in the order in which to insert their rows.
+    # (Database, workspace id) -> AsyncIterator[Finding], for what `checks` cover in `first` and
+    # `last`, but of one workspace. Any finding refuses its import.
+    import_checks: Names = ()
     before_close: Names = ()  # coordinator.hooks.BeforeClose
     signing_jobs: Names = ()  # coordinator.hooks.SigningJob
     staleness_checks: Names = ()  # coordinator.hooks.StalenessCheck

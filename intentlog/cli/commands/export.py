@@ -1,4 +1,4 @@
-"""`intentlog export`: write a sealed episode as one bundle, or a table of many for analysis."""
+"""`intentlog export`: write a whole workspace, a sealed episode's bundle, or a table."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from typing import IO, Annotated, Any, Literal
 
 import typer
 
-from intentlog import Client
+from intentlog import Client, registry
 from intentlog.cli import options
 from intentlog.cli.bundle_writer import write_bundle
 from intentlog.cli.ids import find_episode
@@ -34,6 +34,13 @@ def export(
             "--output", "-o", help="Standard output, or at a terminal a file named for it."
         ),
     ] = None,
+    workspace: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Write all of this workspace, for `import`. With only -o, it is the token's.",
+        ),
+    ] = None,
     table: Annotated[
         Literal["episodes", "messages", "calls"] | None,
         typer.Option(help="Write this table, for the whole workspace unless it is filtered."),
@@ -48,12 +55,17 @@ def export(
     since: options.Since = None,
     until: options.Until = None,
 ) -> None:
-    """Write a sealed episode's content, nodes, audit chain and proof as one bundle, or a table."""
+    """Write a whole workspace, a sealed episode with its proof as one bundle, or a table."""
     given: dict[str, Any] = {"agent": agent, "subject": subject, "labels": parse_labels(labels)}
     given |= {"since": parse_time(since, "--since"), "until": parse_time(until, "--until")}
     only = {name: value for name, value in given.items() if value is not None}
-    if not table and (only or format or not episode_id):
-        raise InvalidRequest("Name one episode for a bundle. The other options go with --table.")
+    if workspace is not None and (episode_id or table):
+        raise InvalidRequest("--workspace exports all of one, so it takes no episode or table.")
+    if not table and (only or format or not (episode_id or workspace or output)):
+        raise InvalidRequest(
+            "Name one episode for a bundle, or give --workspace or -o for a whole workspace. "
+            "The other options go with --table."
+        )
     if episode_id and only:
         raise InvalidRequest("Name an episode or give filters, not both.")
 
@@ -70,13 +82,27 @@ def export(
             await _export_bundle(client, episode_id or "", output)
 
     try:
-        with_client_in_bulk(work)
+        if table or episode_id is not None:
+            with_client_in_bulk(work)
+        else:
+            _export_workspace(workspace, output)
     except BrokenPipeError:
         raise
     except OSError as error:
         if isinstance(error, IntentlogError):
             raise
         raise InvalidRequest(f"Cannot write {output or 'the export'}: {error.strerror}.") from None
+
+
+def _export_workspace(name: str | None, output: Path | None) -> None:
+    """With no name, the hook writes the token's workspace. It returns what to print."""
+    [write] = registry.load(lambda feature: feature.command_hooks.get("export", ()))
+    if not (path := _path(output, "workspace.jsonl")):
+        echo_note(f"Wrote {write(name, sys.stdout.buffer, may_restart=False)}")
+        return
+    with err.status("Exporting"), _whole_or_nothing(path) as file:
+        summary = write(name, file, may_restart=file.seekable())
+    echo_note(f"Wrote {path}: {summary}")
 
 
 async def _export_bundle(client: Client, episode_id: str, output: Path | None) -> None:

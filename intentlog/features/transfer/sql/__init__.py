@@ -1,0 +1,1 @@
+"""The queries of an export and of an import."""
