@@ -1,11 +1,28 @@
 """How the core's tables, and this feature's own, move with a workspace."""
 
+from intentlog.protocol.operations.transaction import Transaction
 from intentlog.registry import Table
 
 OF_ITS_EPISODES = "t.episode_id IN (SELECT id FROM intentlog.episodes WHERE workspace_id = $1)"
 
 # A refused write leaves such rows too, for an episode that may be another workspace's.
 _OF_ITS_WRITES = f"t.workspace_id = $1 AND {OF_ITS_EPISODES}"
+
+
+def new_batch_id(old: str) -> str:
+    """A batch that decided nothing for the workspace does not move. The one before stands in."""
+    ours = "SELECT new_id FROM intentlog.import_batches WHERE workspace_id = $1"
+    return f"""CASE WHEN {old} IS NOT NULL THEN coalesce(
+        ({ours} AND old_id <= {old} ORDER BY old_id DESC LIMIT 1), ({ours} ORDER BY old_id LIMIT 1)
+    ) END"""
+
+
+def _renumbered_receipts(column: str) -> str:
+    """A transaction's receipts are kept as JSON text, and all name the batch that committed it."""
+    field = '"batch_id":'
+    new = new_batch_id(f"substring({column} FROM '{field}([0-9]+)')::int8")
+    return f"regexp_replace({column}, '{field}[0-9]+', concat('{field}', {new}), 'g')"
+
 
 # Its row exists before the import, which updates it. The secret moves, since digests depend on it.
 WORKSPACES = Table("workspaces", rows="t.id = $1", omit=["id", "name", "expiry_round"])
@@ -28,7 +45,16 @@ _MOVING = [
         rows="t.chain_key IN (SELECT id::text FROM intentlog.episodes WHERE workspace_id = $1)",
     ),
     Table("audit_runs"),
-    Table("outcomes"),
+    Table(
+        "outcomes",
+        values={
+            "details": f"""
+                CASE WHEN t.operation = '{Transaction.ledger_name}' AND t.code IS NULL
+                THEN {_renumbered_receipts("t.details")} ELSE t.details END
+            """
+        },
+    ),
+    Table("transaction_keys", values={"receipts": _renumbered_receipts("t.receipts")}),
     Table("writers", rows=_OF_ITS_WRITES),
     Table("context_writes", rows=_OF_ITS_WRITES),
     Table("retrievals"),

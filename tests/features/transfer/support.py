@@ -50,6 +50,13 @@ def writes_in(records):
     return [frame["write"] for batch in batches for frame in batch["frames"]]
 
 
+async def place_order(log, episode):
+    async with log.transaction(key="order-17") as tx:
+        tx.append(episode, "Order placed.")
+        tx.collection("orders").put("17", "two pears", metadata={"paid": False})
+    return tx.receipts
+
+
 async def fill(deployment):
     """Put rows in every table that moves, with the service running. Return what was made."""
     thread = await open_thread(deployment, "chat", subject="ann", labels={"env": "prod"})
@@ -75,6 +82,8 @@ async def fill(deployment):
         with pytest.raises(Held) as held:
             await episode.commit({"/paid": 1}, **INTENT)
         made.held = held.value.receipt
+        made.order = await place_order(log, episode)
+        await log.collection("arrows").put("north", "up the map", vectors=[[0, 1, 0]])
         made.gate = await episode.raise_gate({"ask": "May I?"}, blocking=False)
         await episode.add_context("given", type="retrieval")
         await (await episode.snapshot(actor="reader")).tail(1)

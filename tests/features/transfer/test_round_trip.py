@@ -17,6 +17,7 @@ from tests.features.transfer.support import (
     export,
     fill,
     load,
+    place_order,
     records_of,
     rows_in,
 )
@@ -55,6 +56,7 @@ async def everything(log, made):
         "thread": await log.threads.get("chat"),
         "labelled": await listed(log.episodes(labels={"env": "prod"}, subject="ann")),
         "calls": await listed(log.calls.list(made.thread)),
+        "order": await log.collection("orders").get("17"),
         "opaque": await log.opaque_key("jane@example.com"),
     }
 
@@ -87,6 +89,10 @@ async def test_a_workspace_moves_whole_and_goes_on(deployment, target):
         assert episode.id == made.open.id
         again = await episode.append("narwhal kept", key="kept")
         assert replace(again, batch_id=0) == replace(made.kept, batch_id=0)
+        order = await place_order(log, episode)
+        assert [r.node_id for r in order] == [r.node_id for r in made.order]
+        batch_of = "SELECT batch_id FROM intentlog.segments WHERE node_id = $1"
+        assert {r.batch_id for r in order} == {await target.value(batch_of, order[0].node_id)}
         with pytest.raises(KeyErased):
             await episode.append("CONFIDENTIAL segment", key="erased")
         with pytest.raises(SubjectErased):
@@ -110,6 +116,8 @@ async def test_a_workspace_moves_whole_and_goes_on(deployment, target):
 
         await eventually(lambda: finds("walrus", "walrus first"))
         await eventually(lambda: finds("threaded", "threaded said", subject="ann"))
+        await eventually(lambda: log.collection("orders").search("pears", where={"paid": False}))
+        await eventually(lambda: log.collection("arrows").search(vector=[0, 1, 0]))
         await log.episode(made.episode.id).erase("all", **WHY)
         await log.subjects.erase("ann", **WHY)
     await target.converge()
@@ -120,7 +128,7 @@ async def test_a_workspace_moves_whole_and_goes_on(deployment, target):
     # A second move, of commits that were hashed under two workspace ids.
     data = await export(target, "moved")
     await deployment.wipe()
-    await deployment.token("second")
+    await deployment.token("second")  # So that its id changes again.
     await load(deployment, data, "third")
     await deployment.converge()
 

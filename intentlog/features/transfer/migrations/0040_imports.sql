@@ -24,7 +24,7 @@ CREATE TABLE intentlog.import_rows (
 CREATE TABLE intentlog.import_batches (
     workspace_id integer NOT NULL REFERENCES intentlog.imports ON DELETE CASCADE,
     old_id       bigint NOT NULL,
-    new_id       bigint NOT NULL,
+    new_id       bigint NOT NULL UNIQUE,
     key          text COLLATE "C",   -- Null if none of its frames is left.
     declared_at  timestamptz NOT NULL,
     stored_at    timestamptz,

@@ -8,7 +8,7 @@ from intentlog.features.transfer.model import ExportRefused
 from intentlog.features.transfer.sql.catalog import Moving
 from intentlog.features.transfer.sql.staging import Import, taken_over
 from intentlog.features.transfer.sql.transaction import LongTransaction
-from intentlog.features.transfer.tables import OF_ITS_EPISODES, WORKSPACES
+from intentlog.features.transfer.tables import OF_ITS_EPISODES, WORKSPACES, new_batch_id
 from intentlog.protocol.rows import NO_EPISODE
 from intentlog.stores.postgres.database import Connection, Database
 from intentlog.stores.postgres.openings import OPENING_LOCK
@@ -37,21 +37,13 @@ def _staged(table: Moving) -> str:
     """
 
 
-def _new_batch_id(old: str) -> str:
-    """A batch that decided nothing for the workspace does not move. The one before stands in."""
-    ours = "SELECT new_id FROM intentlog.import_batches WHERE workspace_id = $1"
-    return f"""CASE WHEN {old} IS NOT NULL THEN coalesce(
-        ({ours} AND old_id <= {old} ORDER BY old_id DESC LIMIT 1), ({ours} ORDER BY old_id LIMIT 1)
-    ) END"""
-
-
 def _value(table: Moving, column: str) -> str:
     if column in table.declared.values:
         return table.declared.values[column]
     if column.endswith("workspace_id"):
         return "i.workspace_id"
     if column.endswith("batch_id"):
-        return _new_batch_id(f't."{column}"')
+        return new_batch_id(f't."{column}"')
     return _FRAME_COLUMNS.get(column, f't."{column}"')
 
 
@@ -137,12 +129,14 @@ async def insert_batches(tx: Database, work: Import) -> None:
         INSERT INTO intentlog.batches (id, phase, intent_count, intent_ids, episode_ids,
                                        lease_expires_at, declared_at, stored_at, committed_at)
         OVERRIDING SYSTEM VALUE
-        SELECT new_id, 'committed', count(intent_id), array_remove(array_agg(intent_id), NULL),
-               array_remove(array_agg(coalesce(nullif(scope_id, $2), node_id, scope_id)), NULL),
-               now(), declared_at, stored_at, committed_at
-        FROM intentlog.import_batches b
-        LEFT JOIN intentlog.outcomes o ON o.batch_id = new_id AND o.workspace_id = $1
-        WHERE b.workspace_id = $1 GROUP BY b.workspace_id, old_id
+        SELECT batch_id, 'committed', decided.count, intent_ids, episode_ids, now(), times.* FROM (
+            SELECT batch_id, count(*), array_agg(intent_id) AS intent_ids,
+                   array_agg(coalesce(nullif(scope_id, $2), node_id, scope_id)) AS episode_ids
+            FROM intentlog.outcomes WHERE workspace_id = $1 GROUP BY batch_id
+        ) decided, LATERAL (
+            SELECT declared_at, stored_at, committed_at FROM intentlog.import_batches
+            WHERE new_id = batch_id LIMIT 1
+        ) times
         """,
         work.workspace_id,
         NO_EPISODE,

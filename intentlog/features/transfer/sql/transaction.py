@@ -1,6 +1,7 @@
 """One long transaction, which code that takes a `Database` can read through."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -31,8 +32,10 @@ class LongTransaction(Database):
 
     async def stream(self, sql: str, *args: object) -> AsyncIterator[asyncpg.Record]:
         """Yield a query's rows from a cursor. Other statements may run in between."""
-        async with asyncio.timeout(_STATEMENT_SECONDS):
-            cursor = await self._tx.cursor(sql, *args)
-        while rows := await cursor.fetch(_ROWS_AT_ONCE, timeout=_STATEMENT_SECONDS):
+        # In SQL, since the driver's own cursors leave named statements on a pooler's connection.
+        cursor = f"rows_{secrets.token_hex(8)}"
+        await self.fetch(f"DECLARE {cursor} NO SCROLL CURSOR FOR {sql}", *args)
+        while rows := await self.fetch(f"FETCH {_ROWS_AT_ONCE} FROM {cursor}"):
             for row in rows:
                 yield row
+        await self.fetch(f"CLOSE {cursor}")
