@@ -23,6 +23,7 @@ ADDED_BY: Final[dict[int, tuple[str, ...]]] = {
         "smaller audit records for appends and state commits, which also commit faster",
         "retention that spares a write which races it",
         "threads, subjects and labels, and the LangChain, LangGraph and OpenAI integrations",
+        "export and import of whole workspaces",
         "compaction of episodes that were written a step at a time",
     ),
 }

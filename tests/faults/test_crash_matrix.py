@@ -15,6 +15,7 @@ from intentlog.recovery.sweep import sweep
 from tests.faults.document_operations import DOCUMENT_OPERATIONS
 from tests.faults.operations import OPERATIONS, Append, RefillIndex
 from tests.faults.thread_operations import THREAD_OPERATIONS
+from tests.faults.transfer_operations import TRANSFER_OPERATIONS
 from tests.faults.trust_operations import TRUST_OPERATIONS
 from tests.features.state.crash_operations import STATE_OPERATIONS
 from tests.support.fault_injection import FAULTS, Crash, Traced, Tracer
@@ -27,6 +28,7 @@ KINDS = [
     + STATE_OPERATIONS
     + THREAD_OPERATIONS
     + DOCUMENT_OPERATIONS
+    + TRANSFER_OPERATIONS
 ]
 
 

@@ -1,4 +1,4 @@
-"""`intentlog import`: record transcripts."""
+"""`intentlog import`: record transcripts, or load a workspace's export."""
 
 import asyncio
 import sys
@@ -16,7 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from intentlog import Client
+from intentlog import Client, registry
 from intentlog.cli.options import AsJson
 from intentlog.cli.output import (
     as_json,
@@ -54,11 +54,28 @@ def import_(
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep adding what the files gain, until Ctrl-C.")
     ] = False,
+    workspace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For a workspace's export: its name here.")
+    ] = None,
+    digest: Annotated[
+        str | None, typer.Option(metavar="SHA256", help="Refuse an export with any other digest.")
+    ] = None,
+    signers: Annotated[
+        list[str] | None,
+        typer.Option("--trust", metavar="PUBLIC_KEY", help="Refuse an export that none signed."),
+    ] = None,
     json: AsJson = False,
 ) -> None:
-    """Record each conversation in some transcripts, and seal it. Doing it again adds nothing."""
+    """Record and seal the conversations in transcripts, or load a workspace's export.
+
+    Doing it again adds nothing.
+    """
     if not paths and (sys.stdin is None or sys.stdin.isatty()):
         raise InvalidRequest("Name the files or folders to import, or pipe a transcript in.")
+    # A hook returns whether the files were of its own kind, and so are dealt with.
+    for hook in registry.load(lambda feature: feature.command_hooks.get("import", ())):
+        if hook(paths or [Path("-")], workspace, digest, signers or [], json=json):
+            return
     sources = Sources(paths or [Path("-")])
     if watch:
         if not paths or sources.size() is None:

@@ -7,6 +7,7 @@ FEATURE = Feature(
     operations=["rules:RecordModelCall", "rules:RecordToolCall"],
     node_types=["model:ModelCallNode", "model:ToolCallNode"],
     storage=["sql:STORAGE"],
+    tables=["tables:TABLES"],
     erasure_steps=["jobs:ERASE_CALLS"],
     checks=["check:CallCheck"],
     routes=["api:router"],

@@ -1,5 +1,5 @@
-"""How the table of calls moves with a workspace."""
+"""How the tables of calls move with a workspace."""
 
 from intentlog.registry import Table
 
-TABLES = [Table("calls")]
+TABLES = [Table("calls"), Table("erased_traces")]

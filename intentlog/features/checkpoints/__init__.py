@@ -7,6 +7,7 @@ FEATURE = Feature(
     operations=["rules:SaveCheckpoint"],
     node_types=["model:Checkpoint"],
     storage=["sql:STORAGE"],
+    tables=["tables:TABLES"],
     erasure_steps=["jobs:ERASE_CHECKPOINTS"],
     checks=["check:CheckpointCheck"],
     routes=["api:router"],

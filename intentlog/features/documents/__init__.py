@@ -7,6 +7,7 @@ FEATURE = Feature(
     operations=["rules:PutDocument"],
     errors=["model"],
     storage=["sql:STORAGE"],
+    tables=["tables:TABLES"],
     erasure_steps=["jobs:ERASE_DOCUMENTS"],
     retention_filters=["jobs:KeepCurrent"],
     staleness_checks=["staleness:CHECK"],

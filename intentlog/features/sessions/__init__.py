@@ -7,6 +7,7 @@ FEATURE = Feature(
     operations=["rules:AddItems", "rules:RemoveItem"],
     node_types=["model:SessionChange"],
     storage=["sql:STORAGE"],
+    tables=["tables:TABLES"],
     erasure_steps=["jobs:ERASE_ITEMS"],
     checks=["check:SessionCheck"],
     routes=["api:router"],

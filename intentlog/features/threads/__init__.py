@@ -6,6 +6,7 @@ FEATURE = Feature(
     operations=["rules:AppendMessage", "rules:AddMessageContext", "rules:AddMessageData"],
     node_types=["model:MessageData"],
     storage=["sql:STORAGE"],
+    tables=["tables:TABLES"],
     erasure_steps=["jobs:ERASE_MESSAGES"],
     checks=["check:MessageCheck"],
     routes=["api:router"],

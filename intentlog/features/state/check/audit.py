@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from intentlog.features.state.check.findings import StateKind, state_of
+from intentlog.features.state.rules.renumbering import original_hash
 from intentlog.features.state.sql import check
 from intentlog.recovery.findings import Finding
 from intentlog.stores.postgres.database import Database
@@ -40,11 +41,11 @@ async def check_commits(database: Database, damaged: DamagedClocks) -> AsyncIter
     async for commits in check.audited_commits(database):
         rows = await check.rows_of(database, commits)
         hashes = {commit.id: commit.row_hash for commit in commits}
-        for row in rows:
-            if row.hash().hex() != hashes[row.id]:
+        for row, hashed_workspace in rows:
+            if original_hash(row, hashed_workspace).hex() != hashes[row.id]:
                 detail = f"commit {row.id}, at clock {row.clock}, is not what its audit record says"
                 yield broken(row.workspace_id, row.clock, detail)
-        stored = {row.id for row in rows}
+        stored = {row.id for row, _ in rows}
         for workspace_id, episode_id, commit_id, _ in commits:
             if commit_id not in stored:
                 detail = f"commit {commit_id} of episode {episode_id} has no row"

@@ -198,18 +198,21 @@ async def audited_commits(database: Database) -> AsyncIterator[list[AuditedCommi
         yield group
 
 
-async def rows_of(database: Database, commits: Sequence[AuditedCommit]) -> list[CommitRow]:
+async def rows_of(
+    database: Database, commits: Sequence[AuditedCommit]
+) -> list[tuple[CommitRow, int | None]]:
+    """Return each row, with the workspace id under which it was hashed if it was imported."""
     found = await database.fetch(
         f"""
         SELECT found.* FROM unnest($1::int[], $2::uuid[]) AS k(workspace_id, id), LATERAL (
-            SELECT {columns(CommitRow, "c")} FROM intentlog.state_commits c
+            SELECT {columns(CommitRow, "c")}, hashed_workspace FROM intentlog.state_commits c
             WHERE (c.workspace_id, c.id) = (k.workspace_id, k.id) OFFSET 0
         ) found
         """,
         [commit.workspace_id for commit in commits],
         [commit.id for commit in commits],
     )
-    return [CommitRow(*row) for row in found]
+    return [(CommitRow(*row[:-1]), row[-1]) for row in found]
 
 
 async def commit_contents(
