@@ -217,7 +217,8 @@ SERVICE_SECRETS = (
     *_AWS_SECRETS,
     "OPENAI_API_KEY",
 )
-SECRETS = (*CLIENT_SECRETS, *SERVICE_SECRETS)
+OUTBOX_URL = "INTENTLOG_OUTBOX_URL"  # The user's own database, which only the relay reads.
+SECRETS = (*CLIENT_SECRETS, *SERVICE_SECRETS, OUTBOX_URL)
 # The last three are also read by code that has no `Settings`.
 NAMES = {*_FIELDS, *SECRETS, "INTENTLOG_CACHE_DIR", "INTENTLOG_CA_BUNDLE", "INTENTLOG_LOG_LEVEL"}
 
@@ -238,6 +239,12 @@ def root_key(env: Mapping[str, str]) -> bytes | None:
     name = "INTENTLOG_ROOT_KEY"
     text = with_secrets(env, [name]).get(name)
     return _key_material(text, name) if text else None
+
+
+def outbox_url(env: Mapping[str, str]) -> str:
+    if not env.get(OUTBOX_URL):
+        raise BadSetup(f"{OUTBOX_URL} is not set. Set it to the database that has the outbox.")
+    return _postgres_url(env[OUTBOX_URL], OUTBOX_URL)
 
 
 def _aws(env: Mapping[str, str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from intentlog.environment import with_secrets
 from intentlog.protocol import errors
 from intentlog.protocol.charsets import decode_file
-from intentlog.settings import SECRETS, unknown_names
+from intentlog.settings import OUTBOX_URL, SECRETS, unknown_names
 
 DEV_FOLDER = Path(".intentlog")
 
@@ -19,7 +19,8 @@ def environment() -> dict[str, str]:
     env = dict(os.environ)
     for name, nearest in unknown_names(env).items():
         _warn_once(f"{name!a} is not a setting, and is ignored. Did you mean {nearest}?")
-    if any(name.startswith("INTENTLOG_") and name.endswith(("_URL", "_URL_FILE")) for name in env):
+    ours = {name.removesuffix("_FILE") for name in env if name.startswith("INTENTLOG_")}
+    if any(name.endswith("_URL") for name in ours - {OUTBOX_URL}):
         return with_secrets(env, SECRETS)
     local = read_env_file(DEV_FOLDER / "env")
     if not local and (DEV_FOLDER / "env.last").exists():
