@@ -12,6 +12,7 @@ from intentlog.features.state.rules import messages
 from intentlog.protocol.wire import parse_intent
 
 ROOT = Path(__file__).parents[1]
+POSTGRES = "INTENTLOG_POSTGRES_URL"
 INDEX = "docs/README.md"
 PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 
@@ -63,7 +64,9 @@ async def test_a_pages_examples_run_in_order(deployment, processes, tmp_path, pa
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     key = {"INTENTLOG_ROOT_KEY": secrets.token_hex(32)}
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    env = deployment.env | key | path
+    # The relay's table goes in a schema that is dropped after the test.
+    outbox = {"INTENTLOG_OUTBOX_URL": f"{deployment.env[POSTGRES]}?search_path=intentlog"}
+    env = deployment.env | key | path | outbox
     outputs = iter(blocks(page, "output"))
     async with deployment.serving(**key):
         for language, text in fenced(page):
