@@ -20,16 +20,18 @@ from intentlog.stores.postgres.tokens import Principal, require, require_authent
 _canonical = msgspec.json.Encoder(order="sorted")
 
 
-def admit(entry: Entry, principals: Mapping[bytes, Principal]) -> list[Submission]:
+def admit(
+    entry: Entry, principals: Mapping[bytes, Principal], *, expand: bool = True
+) -> list[Submission]:
     """Return the entry as a submission, or raise the error that answers it.
 
-    A transaction is followed by one for each of its writes.
+    With `expand`, a transaction is followed by one for each of its writes.
     """
     principal = require_authenticated(principals.get(entry.token))
     intent = parse_intent(entry.intent, len(entry.content))
     require(principal, intent.op.scope)
     reply = parse_reply(entry.reply)
-    if isinstance(intent.op, Transaction):
+    if expand and isinstance(intent.op, Transaction):
         return _with_its_writes(intent, intent.op, entry.content, principal, reply)
     return [submission(intent, principal.workspace_id, principal.token_id, entry.content, reply)]
 

@@ -13,9 +13,10 @@ from intentlog.coordinator.admission import admit
 from intentlog.coordinator.committer import DeferredGroup
 from intentlog.coordinator.retry import retry_outages
 from intentlog.protocol.batch import Submission
-from intentlog.protocol.entry_groups import split
+from intentlog.protocol.entry_groups import is_group, split
 from intentlog.protocol.errors import IntentlogError, InvalidRequest, Problem, Resend
 from intentlog.protocol.limits import BATCH_INTENTS_MAX
+from intentlog.protocol.operations.transaction import Transaction
 from intentlog.protocol.queue import Entry, Reply, parse_reply
 from intentlog.protocol.work_limits import Delay
 from intentlog.stores.connections import Stores
@@ -58,20 +59,25 @@ class _Admitted(NamedTuple):
     submissions: list[Submission]
     rejected: list[tuple[Reply | None, Problem]]
     entries: list[Queued]  # That of each submission, and then that of each rejection.
+    later: list[Delayed]  # Transactions that found the batch full, and the writes behind them.
 
 
 async def write_entries(
     stores: Stores, entries: Sequence[Queued], *, fail_because: str | None = None
 ) -> bool:
     """Return False if entries are still queued, because their batch was closed elsewhere."""
-    admitted, rejected, entries = await _authenticate_and_admit(stores, entries, None)
-    if not admitted:
-        return True
-    failures = {submission.key: fail_because for submission in admitted} if fail_because else {}
-    results = await steps.write(
-        stores, admitted, rejected=rejected, entries=entries, failures=failures
-    )
-    return results is not None
+    while entries:
+        admitted, rejected, entries, later = await _authenticate_and_admit(stores, entries, None)
+        if not admitted:
+            break
+        failures = {submission.key: fail_because for submission in admitted} if fail_because else {}
+        results = await steps.write(
+            stores, admitted, rejected=rejected, entries=entries, failures=failures
+        )
+        if results is None:
+            return False
+        entries = [one.queued for one in later]
+    return True
 
 
 async def write_some(
@@ -103,7 +109,7 @@ async def send_back(stores: Stores, groups: Sequence[Queued]) -> None:
 async def _write_batch(
     stores: Stores, admitted: _Admitted, waits_for: Collection[Delay], *, check_tokens: bool = False
 ) -> list[Delayed] | None:
-    submissions, rejected, entries = admitted
+    submissions, rejected, entries, later = admitted
     written = await steps.write_batch(
         stores, submissions, waits_for, rejected, entries, check_tokens=check_tokens
     )
@@ -118,7 +124,7 @@ async def _write_batch(
             delayed.append(
                 Delayed(entries[number], one.intent.episode, group, one.episodes_named())
             )
-    return delayed
+    return delayed + later
 
 
 async def _authenticate_and_admit(
@@ -140,7 +146,8 @@ async def _authenticate_and_admit(
 
 
 def _admit(entries: Sequence[Queued], principals: Mapping[bytes, Principal]) -> _Admitted:
-    admitted, rejected_entries = _Admitted([], [], []), []
+    admitted, rejected_entries = _Admitted([], [], [], []), []
+    put_off: set[tuple[int, UUID]] = set()  # By workspace and episode.
 
     def reject(queued: Queued, entry: Entry, error: IntentlogError) -> None:
         admitted.rejected.append((parse_reply(entry.reply), error.problem()))
@@ -155,9 +162,18 @@ def _admit(entries: Sequence[Queued], principals: Mapping[bytes, Principal]) -> 
             continue
         for member in members:
             try:
-                if len(admitted.submissions) > _SUBMISSIONS_MAX:
-                    raise Resend("The transactions before it have filled its batch. Send it again.")
-                found = admit(member, principals)
+                is_full = len(admitted.submissions) > _SUBMISSIONS_MAX
+                found = admit(member, principals, expand=not is_full)
+                intent, workspace_id = found[0].intent, found[0].key.workspace_id
+                if is_full and (
+                    isinstance(intent.op, Transaction) or (workspace_id, intent.episode) in put_off
+                ):
+                    put_off.add((workspace_id, intent.episode))
+                    if is_group(queued.entry.intent):  # Part of an entry cannot stay queued.
+                        raise Resend("Transactions have filled its batch. Send it again.")
+                    group = DeferredGroup(workspace_id, for_episodes=False)
+                    admitted.later.append(Delayed(queued, intent.episode, group, frozenset()))
+                    continue
                 admitted.submissions.extend(found)
                 admitted.entries.extend([queued] * len(found))
             except IntentlogError as error:

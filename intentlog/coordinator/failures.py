@@ -58,7 +58,10 @@ class Failures:
         fault = await rehearse(bad)
         if not isinstance(fault, Exception):
             raise Unavailable(f"Postgres failed a commit once ({type(error).__name__}).") from error
-        culprit = self._items[bad - 1].submission
+        # A transaction runs only once its last write is there, so any of them may be the cause.
+        blamed = self._items[bad - 1].submission
+        sent = (item.submission for item in reversed(self._items[:bad]))
+        culprit = next((one for one in sent if one.key == blamed.sent_as()), blamed)
         cause = cause_of(fault, culprit.intent.op.ledger_name)
         self.by_key[culprit.key] = Failure(cause)
         if isinstance(await rehearse(bad), Exception):

@@ -80,14 +80,14 @@ async def tombstones(
 
 
 def _batches(submissions: Sequence[Submission]) -> Iterator[list[Submission]]:
-    """An intent that names many nodes counts as that many."""
+    """An intent that names many nodes counts as that many. A transaction stays whole."""
     batch: list[Submission] = []
     weight = 0
     for submitted in submissions:
-        batch.append(submitted)
-        weight += max(1, len(list(submitted.intent.op.referenced_nodes(submitted.intent.episode))))
-        if weight >= BATCH_INTENTS_MAX:
+        if weight >= BATCH_INTENTS_MAX and not submitted.leader:
             yield batch
             batch, weight = [], 0
+        batch.append(submitted)
+        weight += max(1, len(list(submitted.intent.op.referenced_nodes(submitted.intent.episode))))
     if batch:
         yield batch

@@ -8,7 +8,7 @@ from uuid import UUID
 
 import msgspec
 
-from intentlog.protocol.errors import Problem
+from intentlog.protocol.errors import Problem, Unavailable
 from intentlog.protocol.formats import NEWEST
 from intentlog.protocol.operations.base import BatchContext, Span
 from intentlog.protocol.queue import Reply
@@ -49,6 +49,12 @@ class Submission(msgspec.Struct, frozen=True, omit_defaults=True):
         order = self.intent.order
         return (self.intent.episode, self.key.workspace_id, order.writer) if order else None
 
+    def sent_as(self) -> IntentKey:
+        """Return the key of the intent that is answered for it: its transaction's, or its own."""
+        if self.leader is None:
+            return self.key
+        return IntentKey(self.leader.episode_id, self.key.workspace_id, self.leader.intent_id)
+
     def episodes_named(self) -> frozenset[UUID]:
         episode_id = self.intent.episode
         return frozenset(
@@ -66,6 +72,13 @@ class Failure(NamedTuple):
 
     cause: str
     held: bool = False
+
+    def raise_if_held(self) -> None:
+        if self.held:
+            raise Unavailable(
+                f"The service fails on this write and on others like it ({self.cause}). "
+                "Nothing was stored, and the key is still free. Send it again later."
+            )
 
 
 class Known(NamedTuple):

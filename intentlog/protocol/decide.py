@@ -72,13 +72,16 @@ def decide(
     are its workspace's later ones for that episode, which keeps their order.
     """
     setbacks: dict[int, Setback] = {}  # By the transaction's place.
+    work_limit = work_limit or WorkLimit()
     while True:
         decider = _Decider(batch_id, known, randomness, failures, items, setbacks)
-        yield from decider.prepare(items, work_limit or WorkLimit())
+        yield from decider.prepare(items, work_limit)
         try:
             return (yield from decider.answer_all())
         except Restart as restart:
             setbacks[restart.place] = restart.setback
+            if transactions.took_the_refusal(restart.setback, work_limit):
+                work_limit = WorkLimit(quick=True)  # Later costly writes get their own try.
 
 
 class _Decider:
@@ -112,7 +115,7 @@ class _Decider:
         writes: dict[type[BatchContext], list[Write]] = {}
         for submission, frame in items:
             op, key = submission.intent.op, submission.key
-            if op.batch_context and frame and key not in self.failures:
+            if op.batch_context and frame and submission.sent_as() not in self.failures:
                 episode = self.episodes.get(submission.intent.episode)
                 write = Write(key.workspace_id, op, submission.content, episode)
                 writes.setdefault(op.batch_context, []).append(write)
@@ -268,11 +271,7 @@ class _Decider:
             submission.fingerprint,
         )
         if self.failures and (failure := self.failures.get(key)):
-            if failure.held:
-                raise Unavailable(
-                    f"The service fails on this write and on others like it ({failure.cause}). "
-                    "Nothing was stored, and the key is still free. Send it again later."
-                )
+            failure.raise_if_held()
             message = (
                 f"This write failed, even by itself ({failure.cause}). No other write was "
                 "affected. An operator can submit it anew with `intentlog intents resubmit`."

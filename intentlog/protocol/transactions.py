@@ -10,8 +10,9 @@ import msgspec
 from intentlog.protocol.batch import Item, Leader, Submission
 from intentlog.protocol.errors import IntentlogError, KeyConflict, Problem, Refused
 from intentlog.protocol.operations.transaction import Transaction, TransactionRow
-from intentlog.protocol.rows import IntentKey, OutcomeRow
-from intentlog.protocol.work_limits import Delay
+from intentlog.protocol.outcomes import episode_of
+from intentlog.protocol.rows import EpisodeRow, IntentKey, OutcomeRow
+from intentlog.protocol.work_limits import Delay, WorkLimit
 
 
 class Failed(NamedTuple):
@@ -55,17 +56,32 @@ def shape_of(writes: Sequence[Item]) -> UUID:
 
 
 def check_repeat(
-    first: TransactionRow, writes: Sequence[Item], outcomes: Mapping[IntentKey, OutcomeRow]
+    first: TransactionRow,
+    writes: Sequence[Item],
+    outcomes: Mapping[IntentKey, OutcomeRow],
+    episodes: Mapping[UUID, EpisodeRow],
 ) -> None:
     """A write's own outcome has its fingerprint, for as long as its content is not erased."""
-    known = ((outcomes.get(write.submission.key), write.submission) for write in writes)
-    differs = any(o and o.fingerprint not in (None, s.fingerprint) for o, s in known)
-    if differs or first.shape != shape_of(writes):
+
+    def differs(write: Submission) -> bool:
+        if (outcome := outcomes.get(write.key)) is None:
+            return False
+        if (episode := episode_of(outcome, episodes)) and episode.erased_at:
+            return False  # Its fingerprints last until their release, and would confirm a guess.
+        return outcome.fingerprint not in (None, write.fingerprint)
+
+    if any(differs(write.submission) for write in writes) or first.shape != shape_of(writes):
         raise KeyConflict(
             "This key was used before, for a different transaction. The first one stands, and "
             "nothing of this one was stored. Use another key.",
             rule="§15",
         )
+
+
+def took_the_refusal(setback: Setback, work_limit: WorkLimit) -> bool:
+    """Is this the one costly write that the limit has a refusal for?"""
+    message = setback.refusal.message if isinstance(setback, Failed) else None
+    return bool(message and work_limit.refusal and message.startswith(work_limit.refusal))
 
 
 def as_refusal(outcome: OutcomeRow, failed: Failed, refusal: OutcomeRow) -> OutcomeRow:

@@ -13,6 +13,7 @@ from intentlog.protocol.nodes import Erasure, payload_of
 from intentlog.protocol.operations.erase import Erase
 from intentlog.protocol.queue import partition_of
 from intentlog.protocol.rows import NodeKey
+from intentlog.recovery.queued import has_transaction_for
 from intentlog.recovery.report import Report
 from intentlog.stores.connections import Stores
 from intentlog.stores.postgres import (
@@ -107,7 +108,8 @@ async def wait_for_packs(stores: Stores, work: ErasureGroup, report: Report) -> 
 async def wait_for_queue(stores: Stores, work: ErasureGroup, report: Report) -> str | None:
     # Ages, not times, since the two stores' clocks need not agree.
     queued = await stores.queue.backlog([partition_of(work.episode_id)])
-    if (queued.oldest_seconds or 0) > work.age_seconds:
+    is_older = (queued.oldest_seconds or 0) > work.age_seconds
+    if is_older or await has_transaction_for(stores.queue, work.episode_id, work.age_seconds):
         return "a worker, to answer older entries in the queue, which may be copies of it"
     if not report.dry_run:  # Those entries may have been stored in packs since the release.
         await erasure_progress.advance_horizon(stores.database, work)

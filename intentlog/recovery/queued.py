@@ -5,11 +5,15 @@ import zlib
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NamedTuple
+from uuid import UUID
 
-from intentlog.protocol.entry_groups import is_group, members_of
+import msgspec
+
+from intentlog.protocol.entry_groups import is_group, members_of, split
 from intentlog.protocol.errors import InvalidRequest
 from intentlog.protocol.limits import MIB
-from intentlog.protocol.queue import PARTITIONS
+from intentlog.protocol.operations.transaction import Content, Transaction
+from intentlog.protocol.queue import PARTITIONS, Entry
 from intentlog.protocol.views import Backlog
 from intentlog.protocol.wire import Intent, parse_intent
 from intentlog.stores.postgres.intent_history import Listed, Place
@@ -96,6 +100,31 @@ async def in_partition(queue: Queue, partition: Partition) -> AsyncIterator[tupl
                 seen.add((intent_id, episode_id))
                 place = Place(entry.time_ms, entry.sequence << 32 | tie_break | number)
                 yield place, Listed(intent_id, episode_id, "queued", max(entry.age_seconds, 0))
+
+
+async def has_transaction_for(queue: Queue, episode_id: UUID, older_than: float) -> bool:
+    """Does an older transaction write to an episode? It waits in its first episode's partition."""
+    if ((await queue.backlog()).oldest_seconds or 0) <= older_than:
+        return False
+    for partition in range(PARTITIONS):
+        async for peeked in queue.peek(partition):
+            if peeked.age_seconds <= older_than:
+                break
+            if any(isinstance(one.op, Transaction) for _, one in _intents_of(peeked.intent)):
+                place = partition, f"{peeked.time_ms}-{peeked.sequence}".encode()
+                if any(_writes_to(one.entry, episode_id) for one in await queue.reread([place])):
+                    return True
+    return False
+
+
+def _writes_to(entry: Entry, episode_id: UUID) -> bool:
+    with suppress(InvalidRequest):
+        for member in split(entry):
+            with suppress(ValueError, RecursionError):
+                writes = msgspec.json.decode(member.content, type=Content)
+                if any(write.episode == episode_id for write in writes):
+                    return True
+    return False
 
 
 def _intents_of(field: bytes) -> list[tuple[int, Intent]]:

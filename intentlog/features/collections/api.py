@@ -25,6 +25,8 @@ from intentlog.protocol.views import Page
 
 router = Router()
 
+_ERASE_ROUNDS_MAX = 8  # So that a writer who never stops cannot keep an erasure from ending.
+
 
 @router.read(reads.LIST_COLLECTIONS)
 async def list_collections(caller: Caller, query: NoArguments) -> Page[str]:
@@ -80,6 +82,17 @@ async def erase_document(caller: Caller, query: reads.DocumentErasure) -> Page[N
         check_not_blank(query)
     except ValueError as error:
         raise malformed_body(error) from None
+    versions: dict[NodeKey, None] = {}
+    for _ in range(_ERASE_ROUNDS_MAX):  # A put may commit between a listing and its erasure.
+        listed, count = await _erase_some(caller, query)
+        versions |= dict.fromkeys(listed)
+        if count in (0, PAGE_ITEMS_MAX):
+            break
+    return Page(list(versions), "more" if count == PAGE_ITEMS_MAX else None)
+
+
+async def _erase_some(caller: Caller, query: reads.DocumentErasure) -> tuple[list[NodeKey], int]:
+    """Return some versions, all now erased, and how many of them this erased."""
     digest, workspace_id = digest_of(query.collection, (), query.id), caller.workspace_id
     left = await sql.versions_left(caller.stores.database, workspace_id, digest, PAGE_ITEMS_MAX)
     why = (query.authority, query.request_id)
@@ -93,7 +106,7 @@ async def erase_document(caller: Caller, query: reads.DocumentErasure) -> Page[N
     for result in await internal_writes.submit_in_time(caller.stores, writes):
         if isinstance(result, Problem):
             raise IntentlogError.from_problem(result)
-    return Page([key for key, _ in left], "more" if len(writes) == PAGE_ITEMS_MAX else None)
+    return [key for key, _ in left], len(writes)
 
 
 async def _documents(

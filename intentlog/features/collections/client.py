@@ -164,6 +164,7 @@ class Collection(Namespace):
         """Erase every version, with the id and the metadata. Return how many there were."""
         check_wait(wait)
         if writer := self._session.writers.existing():
+            await self._per_loop(CollectionWriter).wait_for_earlier([(self.name, id)], timeout)
             await writer.outbox.drain(writer.outbox.next_serial)
         erased, more = set[NodeKey](), True
         while more:
@@ -178,10 +179,10 @@ class Collection(Namespace):
         check_wait(wait, ("committed", "keyword", "complete"))
         writer = self._per_loop(CollectionWriter)
         receipt = await writer.send(self.name, write, timeout)
-        if receipt.node_id == receipt.episode_id and (
-            current := await writer.current(self.name, write.id)
-        ):
-            receipt = unchanged(current)  # The service found it unchanged.
+        if receipt.node_id == receipt.episode_id:  # The service found it unchanged.
+            current = await writer.current(self.name, write.id)
+            if current and current.version == receipt.version:  # Not another's later one.
+                receipt = unchanged(current)
         await self._wait(receipt, wait, timeout)
         return receipt
 

@@ -143,7 +143,8 @@ class PutDocument(SegmentWrite, frozen=True, tag="document", kw_only=True):
                 "there is none. Nothing was written. Read it again, and decide anew.",
                 details={"version": version},
             )
-        is_same = live and live.content_digest == summary.digest and not live.ttl_seconds
+        is_same = ctx.content and live and live.content_digest == summary.digest
+        is_same = is_same and live and not live.ttl_seconds
         is_same = is_same and head and episode.subject in (None, head.subject)
         if (self.if_changed and is_same) or not (ctx.content or live):
             nothing = Change(episode, None, episode.id, episode.agent, keeps_frame=False)

@@ -66,7 +66,9 @@ class VersionWriter(Namespace):
             if len(self._chains) > _CHAINS_MAX:
                 self._chains.popitem(last=False)
         self._chains.move_to_end(target.thread)
-        return (await chain.head(target.about, partial(self._look_up, chain))).episode_id
+        head = await chain.head(target.about, partial(self._look_up, chain))
+        target.episode_id = head.episode_id
+        return head.episode_id
 
     def redirect(self, target: "Target", episode_id: UUID, error: IntentlogError) -> bool:
         """Learn from a refusal where the write belongs. Return whether to try it again."""
@@ -91,6 +93,7 @@ class Target:
     def __init__(self, collection: str, agent: str, subject: str | None) -> None:
         self.about = About(agent, subject)
         self.thread = f"{SERVICE_THREAD}documents/{digest(collection, subject or '')}"
+        self.episode_id: UUID | None = None  # The last that was chosen for it.
 
 
 def encode(value: Value) -> tuple[bytes, Summary]:

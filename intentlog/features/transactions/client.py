@@ -1,9 +1,10 @@
 """`log.transaction()`, async and blocking."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import msgspec
 
@@ -11,12 +12,13 @@ from intentlog.client.blocking import Async, blocking
 from intentlog.client.namespace import Namespace, SyncNamespace
 from intentlog.features.collections.model import DocumentReceipt
 from intentlog.features.collections.writer import CollectionWriter
+from intentlog.features.documents.rules import PutDocument
 from intentlog.features.documents.writer import Target
 from intentlog.features.state.model.receipts import CommitReceipt
 from intentlog.features.state.rules.operations import MakeCommit
 from intentlog.features.threads.client import ATTEMPTS_MAX, keeps_moving
 from intentlog.features.transactions.builder import TransactionBuilder, Write
-from intentlog.protocol.errors import IntentlogError
+from intentlog.protocol.errors import IntentlogError, OutcomeUnknown, SubjectErased
 from intentlog.protocol.operations.transaction import Transaction as Leader
 from intentlog.protocol.operations.transaction import TransactionWrite
 from intentlog.protocol.wire import Receipt, malformed
@@ -67,20 +69,37 @@ class Transactions(Namespace):
         if not writes:
             return []
         documents, outbox = self._per_loop(CollectionWriter), self._session.outbox
+        operations = (write.operation for write in writes)
+        changed = [(op.collection, op.id) for op in operations if isinstance(op, PutDocument)]
+        await documents.wait_for_earlier(changed, timeout)
         for _ in range(ATTEMPTS_MAX + len(writes)):
-            episodes = [
-                await documents.episode_for(w.to) if isinstance(w.to, Target) else w.to
-                for w in writes
-            ]
+            episodes, sent, erased = list[UUID](), list(writes), dict[int, SubjectErased]()
+            for position, (place, _, _) in enumerate(writes):
+                try:
+                    episodes.append(
+                        await documents.episode_for(place) if isinstance(place, Target) else place
+                    )
+                except SubjectErased as error:
+                    if key is None:
+                        raise
+                    # It may have committed before. A stand-in that cannot commit finds that out.
+                    episodes.append(uuid4())
+                    sent[position] = Write(place, PutDocument(collection="-", id="-"), b"")
+                    erased[position] = error
             if set(episodes) != {episodes[0]}:  # It keeps its order only in its first episode.
                 await outbox.drain_episodes(set(episodes) - {episodes[0]}, timeout)
-            content = _encode(episodes, writes)
+            content = _encode(episodes, sent)
             try:
                 receipt = await self._write(
                     episodes[0], partial(Leader, key), content, timeout=timeout
                 )
+            except (OutcomeUnknown, asyncio.CancelledError):
+                documents.give_up_on(changed, episodes[0])
+                raise
             except IntentlogError as error:
                 at = (error.details or {}).get("position")
+                if at in erased:
+                    raise erased[at] from None
                 to = None if at is None else writes[at].to
                 if not (
                     isinstance(to, Target) and documents.redirect(to, episodes[at or 0], error)
