@@ -81,7 +81,7 @@ export class Collection {
 
   /** Erase every version from every store, and return how many there were. */
   async erase(id: string, options: Options<Schemas["DocumentErasure"]>): Promise<number> {
-    await this.#threads.inTurn(this.name, id, async () => {});
+    await this.#threads.inTurn(this.name, id, () => this.#threads.waitForUnanswered(options));
     const erased = new Map<string, Schemas["NodeKey"]>();
     for (let more = true; more; ) {
       const call = this.#call({ ...options, id });
@@ -116,7 +116,7 @@ export class Collection {
     for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
       const episodeId = await this.#threads.episodeFor(to, how);
       try {
-        const receipt = await (await this.#session.submit(episodeId, op, content, how)).result(how);
+        const receipt = await this.#threads.commit(episodeId, op, content, how);
         const version = Number(receipt.details?.version ?? 0);
         return { ...receipt, version, changed: typeof receipt.sequence_index === "number" };
       } catch (error) {

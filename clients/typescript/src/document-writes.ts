@@ -1,11 +1,17 @@
 /** Turn a put or a delete into a write, and find the episode that takes it. */
 
 import { createHash, randomUUID } from "node:crypto";
-import { DocumentHasSubject, EpisodeFinished, InvalidRequest, Unavailable } from "./errors.js";
+import {
+  DocumentHasSubject,
+  EpisodeFinished,
+  InvalidRequest,
+  OutcomeUnknown,
+  Unavailable,
+} from "./errors.js";
 import { formatId } from "./ids.js";
 import { plainJson } from "./json.js";
 import type { Session } from "./session.js";
-import type { CallOptions, Operation } from "./types.js";
+import type { CallOptions, Operation, Receipt } from "./types.js";
 
 export const ATTEMPTS_MAX = 8; // At catching a thread's newest episode while it is open.
 
@@ -72,6 +78,7 @@ export class DocumentThreads {
   readonly #session: Session;
   readonly #episodes = new Map<string, Promise<string>>();
   readonly #lastWrites = new Map<string, Promise<unknown>>();
+  readonly #unanswered = new Set<string>(); // Episodes with a write that a caller gave up on.
 
   constructor(session: Session) {
     this.#session = session;
@@ -85,6 +92,30 @@ export class DocumentThreads {
     const ended: Promise<unknown> = sent.then(forget, forget);
     this.#lastWrites.set(key, ended);
     return sent;
+  }
+
+  /** Wait for writes that may yet commit, so that none can undo a later one. */
+  async waitForUnanswered(how: CallOptions): Promise<void> {
+    const episodeIds = [...this.#unanswered];
+    if (episodeIds.length === 0) return;
+    await this.#session.outbox.drainEpisodes(episodeIds, how);
+    for (const episodeId of episodeIds) this.#unanswered.delete(episodeId);
+  }
+
+  /** Return the receipt of a write that changes documents. */
+  async commit(
+    episodeId: string,
+    op: Operation,
+    content: string,
+    how: CallOptions,
+  ): Promise<Receipt> {
+    await this.waitForUnanswered(how);
+    try {
+      return await (await this.#session.submit(episodeId, op, content, how)).result(how);
+    } catch (error) {
+      if (error instanceof OutcomeUnknown || how.signal?.aborted) this.#unanswered.add(episodeId);
+      throw error;
+    }
   }
 
   episodeFor(to: Target, how: CallOptions): Promise<string> {

@@ -1,6 +1,6 @@
 /** Appends, documents and state that commit all or not at all. */
 
-import { randomBytes } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
 import { bytesOf } from "./content.js";
 import {
   ATTEMPTS_MAX,
@@ -12,7 +12,7 @@ import {
   putWrite,
   type Target,
 } from "./document-writes.js";
-import { IntentlogError, InvalidRequest, TooLarge } from "./errors.js";
+import { IntentlogError, InvalidRequest, SubjectErased, TooLarge } from "./errors.js";
 import { parseId } from "./ids.js";
 import { plainJson } from "./json.js";
 import { TRANSACTION_WRITES_MAX } from "./limits.js";
@@ -78,22 +78,30 @@ export async function commitTogether(
   { key, ...how }: WriteOptions,
 ): Promise<Receipt[]> {
   for (let attempt = 0; attempt < ATTEMPTS_MAX + writes.length; attempt++) {
+    const erased = new Map<number, SubjectErased>();
     const sent = await Promise.all(
-      writes.map(async ({ to, op, content }) => ({
-        episode: typeof to === "string" ? to : await threads.episodeFor(to, how),
-        op,
-        content: content.toString("base64"),
-      })),
+      writes.map(async ({ to, op, content }, position) => {
+        try {
+          const episode = typeof to === "string" ? to : await threads.episodeFor(to, how);
+          return { episode, op, content: content.toString("base64") };
+        } catch (error) {
+          if (key === undefined || !(error instanceof SubjectErased)) throw error;
+          // It may have committed before. A stand-in that cannot commit finds that out.
+          erased.set(position, error);
+          return { episode: randomUUID(), op: { kind: "document", collection: "-", id: "-" } };
+        }
+      }),
     );
     const [first, ...others] = new Set(sent.map((write) => write.episode));
     if (first === undefined) return [];
     await session.outbox.drainEpisodes(others, how); // It keeps its order only in its first one.
     try {
       const op: Operation = { kind: "transaction", key: key ?? null };
-      const pending = await session.submit(first, op, JSON.stringify(sent), how);
-      return (await pending.result(how)).details?.receipts as Receipt[];
+      const receipt = await threads.commit(first, op, JSON.stringify(sent), how);
+      return receipt.details?.receipts as Receipt[];
     } catch (error) {
       const at = error instanceof IntentlogError ? Number(error.details?.position) : Number.NaN;
+      if (erased.has(at)) throw erased.get(at);
       const [to, episode] = [writes[at]?.to, sent[at]?.episode ?? ""];
       if (!(typeof to === "object" && (await threads.redirect(to, episode, error)))) throw error;
     }

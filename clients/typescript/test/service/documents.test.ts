@@ -2,7 +2,13 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { InvalidRequest, KeyConflict, VersionConflict, WrongDimensions } from "../../src/index.js";
+import {
+  InvalidRequest,
+  KeyConflict,
+  SubjectErased,
+  VersionConflict,
+  WrongDimensions,
+} from "../../src/index.js";
 import { connect, listed, texts } from "../support/service.js";
 
 test("a document is put, replaced, found, deleted and erased", async (t) => {
@@ -38,6 +44,18 @@ test("a collection takes its writer's vectors, and goes on after its episode end
   assert.equal((await docs.search({ vector: [0.1, 1] })).items[0]?.id, "north");
   await assert.rejects(docs.put("up", "up", { vectors: [[0, 0, 1]] }), WrongDimensions);
   await assert.rejects(docs.put("up", "up", { vectors: [[0, Number.NaN]] }), InvalidRequest);
+});
+
+test("once its subject is erased, a transaction repeats but does not commit", async (t) => {
+  const log = connect(t);
+  const put = (key: string) =>
+    log.transaction((tx) => tx.collection("people").put("b", "Bob", { subject: "bob" }), { key });
+  const [first] = await put("first");
+  await log.post("/v1/subjects/erase", {
+    body: { name: "bob", authority: "law", request_id: "r" },
+  });
+  assert.equal((await put("first"))[0]?.node_id, first?.node_id);
+  await assert.rejects(put("second"), SubjectErased);
 });
 
 test("a transaction commits all or none, once, and after earlier writes", async (t) => {
