@@ -10,6 +10,7 @@ takeover    times how long a lost worker's partitions stand still
 workload    what each client writes, from the seed; `client` writes it, through `recorder`
             `state_workload` is what it does meanwhile to the workspace's shared state
             the Node client is clients/typescript/test/programs/chaos-client.ts
+copier      keeps a copy of two workspaces from their feeds, and is killed with each client
 checker     compares the clients' journals with the stores, and imports nothing from intentlog
 mutants     breaks intentlog on purpose, to show that the checker notices
 

@@ -1,6 +1,7 @@
 """Everything that a run starts: stores, proxies, the service's processes and the clients."""
 
 import asyncio
+import json
 import os
 import shutil
 import sys
@@ -52,6 +53,7 @@ class Cluster:
 
     def __init__(self, folder, product, failures):
         self.journals = folder / "journals"
+        self.copies = folder / "copies"
         self.node_client = None  # Its program, where Node.js can run it.
         self._logs = folder / "logs"
         self._failures = failures
@@ -73,6 +75,7 @@ class Cluster:
     async def running(cls, folder, product, seed, settings, failures):
         cluster = cls(folder, product, failures)
         cluster.journals.mkdir()
+        cluster.copies.mkdir()
         cluster.agent_journal = folder / "agent.jsonl"
         cluster._logs.mkdir()
         if not package.why_unusable():
@@ -158,7 +161,10 @@ class Cluster:
         }
         arguments = ["-m", "tests.chaos.agent", self.agent_journal, "{run}"]
         self.clients.append(self._supervise("agent", arguments, queue | own))
-        await until_serving(*self.clients)
+        tokens = json.dumps({"chaos": self.token, "agents": own["INTENTLOG_TOKEN"]})
+        arguments = ["-m", "tests.chaos.copier", self.copies]
+        self.copier = self._supervise("copier", arguments, {"CHAOS_TOKENS": tokens})
+        await until_serving(*self.clients, self.copier)
 
     async def _set_up(self, *arguments):
         code, output = await self.command(*arguments)

@@ -26,7 +26,8 @@ async def inject(cluster, fault):
             async with (await _pick_process([cluster.api], fault)).killed():
                 yield
         case "client", "killed":
-            async with (await _pick_process(cluster.clients, fault)).killed():
+            client = await _pick_process(cluster.clients, fault)
+            async with client.killed(), cluster.copier.killed():
                 yield
         case "index", "wiped":
             async with cluster.index.killed():  # It keeps nothing on disk.

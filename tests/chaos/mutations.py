@@ -125,6 +125,11 @@ MUTATIONS = (
         "bad feed",
         [Edit("features/state/sql/commits.py", "clock > $2{tests}", "clock - 1 > $2{tests}")],
     ),
+    Mutation(
+        "skip-an-entry-of-the-feed",
+        "bad copy",
+        [Edit("features/changes/rules.py", "*rest, *entries[1:]", "*entries[2:],")],
+    ),
 )
 
 

@@ -34,10 +34,11 @@ async def run(folder, seed, seconds, pace, *, product=ROOT, converge_seconds=Non
                 await _cause_faults(cluster, report, timed, fault_log)
             await _converge(cluster, report, converge_seconds)
             # The stores must not change while they are checked.
-            service = (cluster.api, *cluster.workers)
-            await asyncio.gather(*(process.stop(_STOP_SECONDS) for process in service))
+            await asyncio.gather(*(worker.stop(_STOP_SECONDS) for worker in cluster.workers))
+            await cluster.copier.stop(converge_seconds)
+            await cluster.api.stop(_STOP_SECONDS)
             report.findings = await checker.check(
-                cluster.env, cluster.journals, cluster.agent_journal
+                cluster.env, cluster.journals, cluster.agent_journal, cluster.copies
             )
             if report.passed:
                 await _run_product_check(cluster, report)
@@ -82,7 +83,9 @@ async def _cause_faults(cluster, report, timed, fault_log):
 async def _converge(cluster, report, converge_seconds):
     """Wait for the service to catch up by itself, with no restart or sweep from us."""
     started = time.monotonic()
-    await until_serving(cluster.index, cluster.api, *cluster.workers, *cluster.clients)
+    await until_serving(
+        cluster.index, cluster.api, *cluster.workers, *cluster.clients, cluster.copier
+    )
     await asyncio.gather(*(client.stop(converge_seconds) for client in cluster.clients))
     with suppress(TimeoutError):
         async with asyncio.timeout(converge_seconds):

@@ -36,6 +36,7 @@ async def test_no_write_is_lost_or_damaged_under_any_kind_of_fault(tmp_path):
         *("approves", "governs", "reviews"),
         *of_readers,
         *("agent_turns", "erased_subjects", "compacted_objects"),
+        *("changes_copied", "erasures_copied", "documents_copied"),
     ):
         assert report.findings.checked[what] > 0, what
     if why := package.why_unusable():

@@ -8,6 +8,7 @@ writes      one episode's answers against its rows: lost, doubled, reordered
 proofs      its seal and its audit chain
 state       the shared state's commits and events, and what its readers saw
 agents      the LangGraph agent's messages, memories and erasures
+feed        the copies that were kept from the feed of changes
 packs       the bytes behind every row, and no others
 points      the index
 leftovers   whatever is unfinished or stray
@@ -18,7 +19,17 @@ the writes to the state.
 
 from collections import defaultdict
 
-from tests.chaos.checker import agents, journal, leftovers, packs, points, proofs, state, writes
+from tests.chaos.checker import (
+    agents,
+    feed,
+    journal,
+    leftovers,
+    packs,
+    points,
+    proofs,
+    state,
+    writes,
+)
 from tests.chaos.checker.findings import Findings
 from tests.chaos.checker.stores import open_stores
 
@@ -35,13 +46,15 @@ async def settled(env):
     return not findings
 
 
-async def check(env, journals, agent_journal):
+async def check(env, journals, agent_journal, copies):
     findings = Findings()
     async with open_stores(env) as stores:
         searchable = await _check_episodes(stores.postgres, journals, findings)
         searchable |= await agents.searchable(stores.postgres)
         markers = await packs.check(stores, findings)
         await agents.check(stores.postgres, agent_journal, *markers, findings)
+        for copy in sorted(copies.glob("*.sqlite")):
+            await feed.check(stores.postgres, copy, findings)
         await points.check(stores, searchable, findings)
         await leftovers.check_work(stores, findings)
         await leftovers.check_objects(stores, findings)

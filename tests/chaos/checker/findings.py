@@ -12,6 +12,7 @@ KINDS = (
     "two winners",  # A chain of entries that forks, or an event with two originals.
     "bad clock",  # A gap among a workspace's commits.
     "bad feed",  # A poller missed a commit, saw one twice, or saw two out of order.
+    "bad copy",  # A copy that was kept from the feed of changes differs from the record.
     "bad seal",
     "bad audit chain",
     "unused frame",
