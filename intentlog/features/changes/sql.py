@@ -110,13 +110,21 @@ async def grown(database: Database, seen: list[Seen]) -> list[int]:
 
 
 async def compare(database: Database, episode_ids: Sequence[UUID]) -> list[Comparison]:
-    """Return how far each episode has come, and how far its entries have, at one instant."""
+    """Return how far each episode has come, and how far its entries have, at one instant.
+
+    One whose counts disagree with its rows is left out, so that no repair copies them to the feed.
+    """
     sql = f"""
         SELECT id, workspace_id,
                (intentlog.stage_of(status), segment_count, node_count,
                 (erased_at IS NOT NULL)::int),
                {_last_progress("episode_id = e.id")}
-        FROM intentlog.episodes e WHERE id = ANY($1) ORDER BY id
+        FROM intentlog.episodes e WHERE id = ANY($1) AND segment_count = (
+            SELECT coalesce(max(sequence_index) + 1, 0) FROM intentlog.segments
+            WHERE episode_id = e.id
+        ) AND node_count = (
+            SELECT coalesce(max(position) + 1, 0) FROM intentlog.nodes WHERE episode_id = e.id
+        ) ORDER BY id
     """
     return [
         Comparison(row[0], row[1], Progress(*row[2]), Progress(*row[3] or ()))

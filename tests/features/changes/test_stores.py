@@ -176,6 +176,14 @@ async def test_check_finds_what_the_feed_lacks_and_repairs_it(deployment):
     assert await deployment.check(repair=True) == ["wrong_row"]
 
 
+async def test_a_repair_does_not_copy_a_damaged_count_to_the_feed(deployment):
+    await deployment.new_episode(b"one")
+    await deployment.converge()
+    await deployment.tamper("UPDATE episodes SET segment_count = 5")
+    assert "broken_spine" in await deployment.check(repair=True)
+    assert [kind for kind, _ in await Reader(deployment).summary()] == ["opened", "segment"]
+
+
 async def test_a_cursor_from_history_that_was_undone_is_refused(deployment):
     await deployment.new_episode()
     reader = Reader(deployment)
