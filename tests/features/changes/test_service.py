@@ -7,10 +7,7 @@ from contextlib import aclosing
 import msgspec
 import pytest
 
-from intentlog import InvalidRequest, SyncClient, UnknownCursor
-from intentlog.features.documents.client import Collection
-from intentlog.features.documents.model import Value
-from intentlog.features.threads.writer import About
+from intentlog import ChangedDocument, InvalidRequest, SyncClient, UnknownCursor
 from intentlog.protocol.limits import MIB, PAGE_BYTES_MAX
 from tests.support.api import http_to
 from tests.support.deployment import eventually
@@ -96,12 +93,12 @@ async def test_a_follower_gets_an_episodes_whole_life_as_it_happens(log):
 
 @pytest.mark.slow
 async def test_documents_are_put_deleted_and_erased(log):
-    documents, about = Collection(log, "handbook"), About("a")
-    await documents.put(["hr"], "leave", Value({"year": 2026}, "Ten days."), about)
-    await documents.put(["hr"], "leave", None, about)
+    documents = log.collection("handbook")
+    await documents.put("leave", "Ten days.", metadata={"year": 2026})
+    await documents.delete("leave")
     put, deleted = [change for change in await read(log) if change.document]
     assert kinds([put, deleted]) == ["document_put", "document_deleted"]
-    names = (put.document.document_id, "handbook", ("hr",), "leave")
+    names = (put.document.document_id, "handbook", (), "leave")
     fields = [msgspec.structs.astuple(change.document) for change in (put, deleted)]
     assert fields == [
         (names[0], 1, *names[1:], {"year": 2026}, "Ten days."),
@@ -109,13 +106,13 @@ async def test_documents_are_put_deleted_and_erased(log):
     ]
 
     # A consumer that never saw the erased version must still drop the one before it.
-    await documents.put(["hr"], "leave", Value({}, "Twenty days."), about)
-    last = await documents.put(["hr"], "leave", Value({}, "A secret."), about)
+    await documents.put("leave", "Twenty days.")
+    last = await documents.put("leave", "A secret.")
     for wait in ("committed", "complete"):
-        await log.episode(last.episode_id).erase(last, **WHY | {"wait": wait})
+        await log.episode(last.episode_id).erase(last.node_id, **WHY | {"wait": wait})
         changes = await read(log, deleted.cursor)
         assert kinds(changes)[:3] == ["document_put", "document_deleted", "node_erased"]
-        assert changes[1].document == type(put.document)(names[0], 4)
+        assert changes[1].document == ChangedDocument(names[0], 4)
 
 
 @pytest.mark.slow
