@@ -5,6 +5,7 @@ from intentlog.registry import Command, Feature
 FEATURE = Feature(
     builds_on=["documents"],
     errors=["model"],
+    tables=["tables:TABLES"],
     checks=["check:FeedCheck"],
     routes=["api:router"],
     namespaces=["client:SyncChanges"],

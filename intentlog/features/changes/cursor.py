@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from intentlog.features.changes.progress import Progress
+from intentlog.protocol.patterns import described
 
-CURSOR_PATTERN = r"^[0-9]{1,15}(\.[0-9]{1,15}){5}$"
+CURSOR_PATTERN = described(r"^[0-9]{1,15}(\.[0-9]{1,15}){5}$", "a change's cursor")
 
 
 class Cursor(NamedTuple):

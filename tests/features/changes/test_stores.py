@@ -15,6 +15,8 @@ from intentlog.protocol.operations.erase import Erase
 from intentlog.stores.postgres import bulk_erasures
 from tests.chaos.checker import Findings, feed
 from tests.chaos.copier import Copy
+from tests.features.transfer.conftest import target, target_servers  # noqa: F401
+from tests.features.transfer.support import export, fill, load
 from tests.release.conftest import release, release_folder  # noqa: F401
 from tests.release.waiting import stop, wait_until_idle
 from tests.support.deployment import Deployment, intent
@@ -159,6 +161,16 @@ async def test_an_episode_whose_rows_are_inserted_directly_joins_the_feed(deploy
     await deployment.write((intent(episode, "append"), b"three"))
     await sql.add_to_feed(deployment.stores.database, [episode])
     assert [change.segment.content for change in await reader.read()] == [b"three"]
+
+
+async def test_an_imported_workspace_has_a_whole_feed(deployment, target, tmp_path):  # noqa: F811
+    await fill(deployment)
+    await deployment.converge()
+    await load(target, await export(deployment))
+    with closing(Copy(path := tmp_path / "moved.sqlite")) as copy:
+        async with target.serving(["api"]), target.client(await target.token("moved")) as log:
+            await copy.read(log)
+    assert await differences(target, path) == []
 
 
 async def test_check_finds_what_the_feed_lacks_and_repairs_it(deployment):
