@@ -67,7 +67,9 @@ class ByHand(NamedTuple):
 
     async def put(self, documents: Sequence[Document]) -> None:
         given = [one.arguments() for one in documents]
-        await asyncio.gather(*(self.stores.bucket.put(f"h/{d['id']}", d["text"].encode()) for d in given))
+        await asyncio.gather(
+            *(self.stores.bucket.put(f"h/{d['id']}", d["text"].encode()) for d in given)
+        )
         old = await self.stores.database.fetch(
             """
             WITH saved AS (
@@ -125,7 +127,10 @@ async def rate_by_hand(on: Deployment, batch: int, at_once: int) -> float:
 async def our_rates(on: Deployment) -> tuple[float, float]:
     """Return the rates until all are committed, and until all can be found."""
     async with on.serving(ROLES), on.client() as log:
-        start, documents = time.perf_counter(), (Document(n, 0).arguments() for n in range(DOCUMENTS))
+        start, documents = (
+            time.perf_counter(),
+            (Document(n, 0).arguments() for n in range(DOCUMENTS)),
+        )
         receipts = await log.collection("c").put_many(documents, timeout=300)
         committed = time.perf_counter() - start
         for receipt in {one.batch_id: one for one in receipts}.values():

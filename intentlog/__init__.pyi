@@ -63,6 +63,11 @@ from .features.documents.model import (
     VersionConflict as VersionConflict,
     WrongDimensions as WrongDimensions,
 )
+from .features.changes.model import (
+    Change as Change,
+    ChangedDocument as ChangedDocument,
+    UnknownCursor as UnknownCursor,
+)
 from .features.subjects.model import SubjectErasure as SubjectErasure
 from .features.subjects.verify import verify_receipt as verify_receipt
 from .features.threads.model import Message as Message, ThreadInfo as ThreadInfo

@@ -9,6 +9,7 @@ from intentlog.client.client import CoreClient
 from intentlog.client.episode import CoreEpisode
 from intentlog.client.sync import SyncCoreClient, SyncCoreEpisode
 from intentlog.features.calls.client import Calls, SyncCalls
+from intentlog.features.changes.client import Changes, SyncChanges
 from intentlog.features.collections.client import Collections, SyncCollections
 from intentlog.features.gates.client import GateList, GateMethods, SyncGateList, SyncGateMethods
 from intentlog.features.state.client.governance import GovernanceMethods
@@ -41,6 +42,7 @@ class Client(CoreClient[Episode], GateList):
     calls: Calls
     collection: Collections
     transaction: Transactions
+    changes: Changes
 
 
 class SyncEpisode(SyncCoreEpisode, SyncGateMethods, SyncStateMethods):
@@ -63,6 +65,7 @@ class SyncClient(SyncCoreClient, SyncGateList):
     calls: SyncCalls
     collection: SyncCollections
     transaction: SyncTransactions
+    changes: SyncChanges
 
     open_episode = blocking(Client.open_episode, SyncEpisode)
     episode = blocking(Client.episode, SyncEpisode)

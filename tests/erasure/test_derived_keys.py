@@ -64,7 +64,9 @@ async def test_a_repeated_import_is_recognised_by_a_key_that_reveals_no_content(
         await episode.erase((await listed(episode.segments()))[0], **WHY)
         places = await dump_stores(service)
         assert places_containing(places, as_stored(unkeyed(conversation("group A")), NO_EPISODE))
-        assert not places_containing(places, as_stored(unkeyed(conversation("group B")), NO_EPISODE))
+        assert not places_containing(
+            places, as_stored(unkeyed(conversation("group B")), NO_EPISODE)
+        )
 
         await episode.erase("all", **WHY, wait="committed")
         assert "and then erased" in (await imported(colleague, "group B")).why

@@ -13,6 +13,7 @@ import pytest
 from intentlog import Unavailable
 from intentlog.recovery.sweep import sweep
 from tests.faults.document_operations import DOCUMENT_OPERATIONS
+from tests.faults.feed_operations import FEED_OPERATIONS
 from tests.faults.operations import OPERATIONS, Append, RefillIndex
 from tests.faults.thread_operations import THREAD_OPERATIONS
 from tests.faults.transfer_operations import TRANSFER_OPERATIONS
@@ -29,6 +30,7 @@ KINDS = [
     + THREAD_OPERATIONS
     + DOCUMENT_OPERATIONS
     + TRANSFER_OPERATIONS
+    + FEED_OPERATIONS
 ]
 
 

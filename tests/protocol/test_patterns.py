@@ -33,7 +33,8 @@ def test_an_error_describes_the_pattern(kind, value, words):
 def test_every_pattern_in_the_source_is_described():
     def is_described(value, constants):
         if isinstance(value, ast.Name):
-            is_shared = value.id in ("NO_NUL", "AGENT_PATTERN") and value.id not in constants
+            shared = ("NO_NUL", "AGENT_PATTERN", "CURSOR_PATTERN")
+            is_shared = value.id in shared and value.id not in constants
             return is_shared or is_described(constants.get(value.id), constants)
         return isinstance(value, ast.Call) and value.func.id in ("described", "hex_digits")
 

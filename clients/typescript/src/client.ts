@@ -2,6 +2,7 @@
 /** The client: connecting, closing, opening episodes, and what spans a workspace. */
 
 import { randomUUID } from "node:crypto";
+import { type Change, type ChangesOptions, changes } from "./changes.js";
 import { Collection } from "./collection.js";
 import { DocumentThreads } from "./document-writes.js";
 import { Episode } from "./episode.js";
@@ -64,6 +65,11 @@ export class Client {
       const call = { ...how, body: { ...only, ...at } };
       return this.#session.post("/v1/episodes/find", call, { repeatable: true });
     });
+  }
+
+  /** Yield the workspace's changes after the cursor `since`, or else from its first. */
+  changes(options: ChangesOptions = {}): AsyncGenerator<Change> {
+    return changes(this.#session, options);
   }
 
   /** Return the best current hits as `items`. Pass the result's `next` as `cursor` for more. */

@@ -1,4 +1,4 @@
-/** Follow an episode over server-sent events, and resume a stream that breaks. */
+/** Follow an episode or a feed over server-sent events, and resume a stream that breaks. */
 
 import type { IncomingMessage } from "node:http";
 import { createParser, type EventSourceMessage } from "eventsource-parser";
@@ -19,14 +19,32 @@ const EVENT_CHARS_MAX = 2 * CONTENT_BYTES_MAX; // Base64 adds a third.
 
 export type FollowOptions = Query<typeof ROUTE> & CallOptions;
 
+interface Stream<T> {
+  path: string;
+  /** What it follows, for a warning. */
+  of: string;
+  /** The name of the events that `read` takes. */
+  name: string;
+  read(data: string): T;
+}
+
 export async function* follow(
   session: Session,
   episode_id: string,
-  { timeout_seconds = Infinity, signal, ...query }: FollowOptions,
+  { timeout_seconds, signal, ...query }: FollowOptions,
 ): AsyncGenerator<Segment> {
+  const path = fillRoute(ROUTE, { episode_id }, query);
+  const stream = { path, of: `episode ${episode_id}`, name: "segment", read: segmentIn };
+  yield* followEvents(session, stream, { timeout_seconds, signal });
+}
+
+export async function* followEvents<T>(
+  session: Session,
+  { path, of, name, read }: Stream<T>,
+  { timeout_seconds = Infinity, signal }: CallOptions,
+): AsyncGenerator<T> {
   const { http } = session;
   const headers: Record<string, string> = { accept: "text/event-stream" };
-  const path = fillRoute(ROUTE, { episode_id }, query);
   const seconds = Math.min(SILENCE_SECONDS, session.timeoutSeconds);
   const request: Request = { method: "GET", path, headers, seconds, signal, pool: "streams" };
 
@@ -45,7 +63,7 @@ export async function* follow(
         signal?.throwIfAborted();
         if (event === "error") throw problemIn(data);
         outage = undefined;
-        if (event === "segment") yield segmentIn(data);
+        if (event === name) yield read(data);
         if (id) headers[LAST_ID] = id;
       }
       // The end may have waited in a buffer while the caller was busy, and an erasure come since.
@@ -53,7 +71,7 @@ export async function* follow(
     } catch (error) {
       if (!(error instanceof Unavailable)) throw error;
       if (!outage) {
-        session.warn(`Waiting to follow episode ${episode_id} further. ${error.message}`);
+        session.warn(`Waiting to follow ${of} further. ${error.message}`);
         outage = { since: now(), attempts: 0 };
       }
       if (now() - outage.since >= timeout_seconds) throw error;
@@ -102,9 +120,9 @@ function problemIn(data: string): Error {
   return isProblem(problem) ? errorFrom(problem) : unreadableEvent();
 }
 
-function unreadableEvent(): Error {
+export function unreadableEvent(): Error {
   return new BadSetup(
-    "The stream has an event that intentlog does not send. The segments before it are whole. " +
+    "The stream has an event that intentlog does not send. The events before it are whole. " +
       "Check INTENTLOG_URL, and any proxy in between.",
   );
 }

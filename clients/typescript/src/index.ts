@@ -2,6 +2,7 @@
 
 export type { Attachable, AttachOptions } from "./attachments.js";
 export { IntentlogError } from "./base-error.js";
+export type { Change, ChangesOptions } from "./changes.js";
 export { Client, type EpisodesOptions, type OpenOptions, type SearchOptions } from "./client.js";
 export type { Collection, Document, DocumentReceipt, PutOptions } from "./collection.js";
 export type {

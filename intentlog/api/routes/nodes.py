@@ -31,13 +31,15 @@ async def list_nodes(caller: Caller, query: NodesQuery) -> Page[Node]:
     rows, after = await nodes.page(
         caller.stores.database, query.episode_id, query.type, query.cursor, query.limit
     )
-    items = await _views(caller.stores, rows, for_proof=query.for_proof)
+    items = await node_views(caller.stores, rows, for_proof=query.for_proof)
     return Page(items, None if after is None else str(after))
 
 
 @router.read(GET_NODE)
 async def get_node(caller: Caller, query: NodeQuery) -> Node:
-    [node] = await _views(caller.stores, [await find_node(caller, query.episode_id, query.node_id)])
+    [node] = await node_views(
+        caller.stores, [await find_node(caller, query.episode_id, query.node_id)]
+    )
     return node
 
 
@@ -52,7 +54,9 @@ async def find_node(caller: Caller, episode_id: UUID, node_id: UUID, type: str =
     return node
 
 
-async def _views(stores: Stores, rows: Sequence[NodeRow], *, for_proof: bool = False) -> list[Node]:
+async def node_views(
+    stores: Stores, rows: Sequence[NodeRow], *, for_proof: bool = False
+) -> list[Node]:
     entries = [key_of(row) for row in rows if row.type == Context.node_type]
     bindings = await nodes.bindings(stores.database, rows)
     salts = await nodes.salts(stores.database, entries)

@@ -50,7 +50,7 @@ async def segment_page(caller: Caller, query: SegmentsQuery, count: int) -> Page
     )
     last = min(bound for bound in (count - 1, end, snapshot) if bound is not None)
     rows, after = await segments.page(caller.stores.database, episode_id, wanted, last, query.limit)
-    items = await _views(caller.stores, rows, snapshot)
+    items = await segment_views(caller.stores, rows, snapshot)
     if query.parse:
         items = await in_thread(lambda: [replace(s, parsed=s.message or UNSET) for s in items])
     tool = "get_episode_spine" if query.tail else "get_segment_range"
@@ -71,7 +71,7 @@ async def get_segment(caller: Caller, query: OneSegmentQuery) -> Segment:
             rule="§10",
             episode_id=episode_id,
         )
-    [segment] = await _views(caller.stores, [row], snapshot)
+    [segment] = await segment_views(caller.stores, [row], snapshot)
     tool = "get_segment_by_id"
     caller.retrievals.add(episode_id, caller.token_id, query.actor, tool, {}, [node_id], snapshot)
     return segment
@@ -94,7 +94,9 @@ async def search(caller: Caller, query: SearchRequest) -> Ranking:
     return ranking
 
 
-async def _views(stores: Stores, rows: Sequence[SegmentRow], snapshot: int | None) -> list[Segment]:
+async def segment_views(
+    stores: Stores, rows: Sequence[SegmentRow], snapshot: int | None
+) -> list[Segment]:
     read = list(zip(rows, await read_content(stores, rows), strict=True))
     hidden = await plain_hashes.hidden(stores.database, [row for row, got in read if got is None])
     replaced = await supersessions.superseded_by(stores.database, list(map(key_of, rows)))

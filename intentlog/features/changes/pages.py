@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from more_itertools import constrained_batches
 
-from intentlog.api.routes.nodes import _views as node_views
-from intentlog.api.routes.segments import _views as segment_views
+from intentlog.api.routes.nodes import node_views
+from intentlog.api.routes.segments import segment_views
 from intentlog.features.changes import rules, sql
 from intentlog.features.changes.cursor import Cursor
 from intentlog.features.changes.documents import document_change

@@ -14,7 +14,6 @@ from intentlog.protocol.rows import NodeKey
 from intentlog.protocol.search import SearchMode
 from intentlog.protocol.views import Page
 
-
 _PATH = described(r"^[0-9a-f]{0,24}$", "the `next` of an earlier page")
 
 

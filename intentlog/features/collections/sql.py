@@ -9,7 +9,6 @@ from intentlog.features.collections.model import Current
 from intentlog.features.documents import filters
 from intentlog.features.documents.model import HeadRow, digest_of, path_of
 from intentlog.features.documents.sql import HEADS, IN_COLLECTION, LIVE
-from intentlog.protocol.limits import PAGE_ITEMS_MAX
 from intentlog.protocol.rows import NodeKey
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.nodes import is_erased
@@ -95,7 +94,9 @@ async def dimensions(database: Database, workspace_id: int, collection: str) -> 
     return found[0].dimensions if found else None
 
 
-async def names(database: Database, workspace_id: int, after: str, limit: int) -> list[tuple[str, str]]:
+async def names(
+    database: Database, workspace_id: int, after: str, limit: int
+) -> list[tuple[str, str]]:
     """Return paths and names. This skips from each collection to the next in the index."""
     first = f"""
         SELECT path, episode_id, node_id FROM intentlog.documents d
