@@ -1,4 +1,4 @@
-"""Record LangChain and LangGraph runs. A thread's messages are its episodes' segments."""
+"""A callback handler that records LangChain and LangGraph runs, and a vector store."""
 
 from importlib.util import find_spec
 
@@ -10,9 +10,10 @@ if not find_spec("langchain_core"):
 
 from intentlog.client import sigterm
 from intentlog.integrations.langchain.handler import IntentlogHandler
+from intentlog.integrations.langchain.vector_store import IntentlogVectorStore
 from intentlog.integrations.recording.backlog import NotRecorded
 
-__all__ = ["IntentlogHandler", "NotRecorded"]
+__all__ = ["IntentlogHandler", "IntentlogVectorStore", "NotRecorded"]
 
 # Servers make their handlers on worker threads, where no signal handler can be installed.
 sigterm.install()
