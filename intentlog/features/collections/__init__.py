@@ -1,9 +1,10 @@
 """Collections: a user's own documents of text, by their own ids, with metadata and vectors."""
 
-from intentlog.registry import Feature
+from intentlog.registry import Command, Feature
 
 FEATURE = Feature(
     builds_on=["threads", "documents"],
     routes=["api:router"],
     namespaces=["client:SyncCollections"],
+    commands=[Command("documents", "cli:app", "Keep and search your own documents.")],
 )

@@ -1,0 +1,1 @@
+"""Make a collection match a folder of files."""
