@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from functools import partial
 
 import pytest
@@ -50,6 +51,7 @@ async def test_sync_makes_a_collection_match_a_folder(cli, docs, folder):
     dry = await cli("sync", "f", "--dry-run")
     assert dry.out == "would add \\x1b[2J\\n[red].txt\nwould update a.md\nwould delete b.txt\n"
     assert (dry.code, r"skipped: \x1b\udcff.png" in dry.err) == (0, True)
+    assert "warning: a.md: it is empty" in dry.err
     assert await texts(docs) == before
     done = await cli("sync", folder, "--json", "--wait")
     actions = [json.loads(line)["action"] for line in done.out.splitlines()]
@@ -77,6 +79,15 @@ async def test_the_wrong_folder_changes_nothing(cli, docs, folder, tmp_path):
     assert await texts(docs) == before
     assert (await cli("sync", "empty", "--force")).code == 0
     assert await texts(docs) == {}
+
+
+@pytest.mark.slow
+async def test_an_id_does_not_depend_on_the_locale(workspace, processes, docs, folder):
+    (folder / "café.md").write_text("Coffee")
+    env = workspace.env | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    program = (sys.executable, "-m", "intentlog", "documents")
+    assert (await processes.run("sync", "f", program=program, env=env)).code == 0
+    assert "café.md" in await texts(docs)
 
 
 async def test_what_cannot_be_read_keeps_its_documents(docs, folder, monkeypatch):

@@ -46,8 +46,9 @@ def scan(folder: Path, prefix: str) -> tuple[list[File], list[Skip]]:
 def _entries(path: str, start: str) -> Iterator[tuple[os.DirEntry[str], str | Skip]]:
     taken = set[str]()
     for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-        # macOS and Linux spell an accent differently, and a file has one id on both.
-        id = start + unicodedata.normalize("NFC", entry.name)
+        # A file has one id in every locale, and on macOS and Linux, which spell accents apart.
+        name = os.fsencode(entry.name).decode(errors="surrogateescape")
+        id = start + unicodedata.normalize("NFC", name)
         twin = Skip(id, "another name differs only in how it spells an accent")
         yield entry, _skip(entry, id) or (twin if id in taken else id)
         taken.add(id)

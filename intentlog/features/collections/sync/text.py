@@ -14,7 +14,8 @@ _WITH_PICTURES_BYTES_MAX = 64 * MIB
 
 
 def _plain(data: bytes) -> Extracted:
-    return Extracted(decode_file(data))
+    text = decode_file(data)
+    return Extracted(text, None if text.strip() else "it is empty")
 
 
 _Format = tuple[Callable[[bytes], Extracted], int]  # Its reader, and the most bytes of a file.
