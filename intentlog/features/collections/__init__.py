@@ -3,7 +3,7 @@
 from intentlog.registry import Command, Feature
 
 FEATURE = Feature(
-    builds_on=["threads", "documents"],
+    builds_on=["documents"],
     routes=["api:router"],
     namespaces=["client:SyncCollections"],
     commands=[Command("documents", "cli:app", "Keep and search your own documents.")],
