@@ -154,6 +154,7 @@ async def test_a_document_is_put_found_deleted_and_erased(cli):
     assert (await cli("delete", "a")).out == "Deleted 'a'.\n"
     assert "no document" in (await cli("delete", "a")).out
     assert (await cli("erase", "a")).code == 2
-    assert "Would erase 1 version " in (await cli("erase", "a", "--dry-run")).out
-    done = await cli("erase", "a", "--authority", "GDPR", "--request-id", "r", "--no-wait")
-    assert "Erased 1 version " in done.out
+    assert "Would erase 2 versions " in (await cli("erase", "a", "--dry-run")).out
+    done = await cli("erase", "a", "--authority", "GDPR", "--request-id", "r")
+    assert "Erased 2 versions " in done.out
+    assert "Would erase 0 " in (await cli("erase", "a", "--dry-run")).out

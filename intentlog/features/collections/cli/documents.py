@@ -33,6 +33,7 @@ from intentlog.features.collections.cli.options import (
 )
 from intentlog.features.collections.sync.extracted import Unreadable
 from intentlog.features.collections.sync.text import read_text
+from intentlog.features.documents.reads import LIST_VERSIONS
 from intentlog.protocol.errors import InvalidRequest, NotFound
 from intentlog.protocol.limits import HITS_MAX
 from intentlog.protocol.search import SearchMode
@@ -190,7 +191,9 @@ def erase(
     async def work(client: Client) -> int:
         documents = client.collection(collection)
         if dry_run:
-            return len([one.version async for one in documents.history(id)])
+            # `history` leaves out deletions, which are versions that an erasure counts.
+            every = documents._pages(LIST_VERSIONS(collection, (), id))
+            return len([one.version async for one in every])
         return await documents.erase(id, **options)
 
     versions = count_of(with_client(work), "version")
