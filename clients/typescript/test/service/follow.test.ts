@@ -78,7 +78,7 @@ test("a broken stream is resumed, with no segment missed or repeated", async (t)
   const { proxy, episode, direct } = await FaultProxy.start(t, { warn: (m) => warnings.push(m) });
   await Promise.all([...numbers(5).map((text) => direct.append(text)), direct.finish()]);
   const outage = [loseRequest, replyWith(502), errorEvent("unavailable")];
-  const idle = replyWith(200, EVENTS, "event: heartbeat\n\n");
+  const idle = replyWith(200, EVENTS, "event: heartbeat\ndata: {}\n\n");
   proxy.next(cutShort("disconnect"), ...outage, cutShort("end"), idle);
   const texts = (await listed(episode.follow())).map((segment) => segment.text);
   assert.deepEqual(texts, numbers(5));
