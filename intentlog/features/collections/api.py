@@ -7,24 +7,19 @@ import msgspec
 from intentlog.api.bodies import malformed_body
 from intentlog.api.caller import Caller
 from intentlog.api.router import Router
-from intentlog.coordinator import internal_writes
-from intentlog.features.collections import reads, search, sql
+from intentlog.features.collections import erasing, reads, search, sql
 from intentlog.features.collections.model import Current, Document, DocumentRanking
 from intentlog.features.documents import filters
 from intentlog.features.documents.api import read_versions
 from intentlog.features.documents.content import Value
-from intentlog.features.documents.model import HeadRow, digest_of
+from intentlog.features.documents.model import HeadRow
 from intentlog.features.documents.search import filtered
 from intentlog.protocol.blank_text import check_not_blank
-from intentlog.protocol.errors import IntentlogError, Problem
 from intentlog.protocol.limits import PAGE_ITEMS_MAX
-from intentlog.protocol.operations.erase import Erase
 from intentlog.protocol.rows import NodeKey
 from intentlog.protocol.views import Page
 
 router = Router()
-
-_ERASE_ROUNDS_MAX = 8  # So that a writer who never stops cannot keep an erasure from ending.
 
 
 @router.read(reads.LIST_COLLECTIONS)
@@ -82,31 +77,7 @@ async def erase_document(caller: Caller, query: reads.DocumentErasure) -> Page[N
         check_not_blank(query)
     except ValueError as error:
         raise malformed_body(error) from None
-    versions: dict[NodeKey, None] = {}
-    for _ in range(_ERASE_ROUNDS_MAX):  # A put may commit between a listing and its erasure.
-        listed, count = await _erase_some(caller, query)
-        versions |= dict.fromkeys(listed)
-        if count in (0, PAGE_ITEMS_MAX):
-            break
-    return Page(list(versions), "more" if count == PAGE_ITEMS_MAX else None)
-
-
-async def _erase_some(caller: Caller, query: reads.DocumentErasure) -> tuple[list[NodeKey], int]:
-    """Return some versions, all now erased, and how many of them this erased."""
-    digest, workspace_id = digest_of(query.collection, (), query.id), caller.workspace_id
-    left = await sql.versions_left(caller.stores.database, workspace_id, digest, PAGE_ITEMS_MAX)
-    why = (query.authority, query.request_id)
-    writes = [
-        internal_writes.new_write(
-            caller.token_id, workspace_id, episode_id, Erase(*why, node_id, query.by)
-        )
-        for (episode_id, node_id), is_erased in left
-        if not is_erased
-    ]
-    for result in await internal_writes.submit_in_time(caller.stores, writes):
-        if isinstance(result, Problem):
-            raise IntentlogError.from_problem(result)
-    return [key for key, _ in left], len(writes)
+    return await erasing.erase(caller, query)
 
 
 async def _documents(

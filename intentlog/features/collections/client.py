@@ -116,9 +116,11 @@ class Collection(Namespace):
         """Yield the documents that match, in the order of their ids."""
         return self._pages(reads.LIST(self.name, prefix, where=_plain(where)))
 
-    def versions(self, *, prefix: str = "") -> AsyncIterator[Current]:
+    def versions(
+        self, *, prefix: str = "", ids: Sequence[str] | None = None
+    ) -> AsyncIterator[Current]:
         """Yield each document's `id`, `version` and `content_digest`. This reads no content."""
-        return self._pages(reads.LIST_CURRENT(self.name, None, prefix))
+        return self._pages(reads.LIST_CURRENT(self.name, None if ids is None else [*ids], prefix))
 
     async def history(self, id: str) -> AsyncIterator[Document]:
         """Yield a document's versions, oldest first, without deletions and erased ones."""
@@ -158,11 +160,14 @@ class Collection(Namespace):
         authority: str,
         request_id: str,
         by: str | None = None,
+        dry_run: bool = False,
         wait: Literal["committed", "complete"] = "complete",
         timeout: float | None = None,
     ) -> int:
         """Erase every version, with the id and the metadata. Return how many there were."""
         check_wait(wait)
+        if dry_run:
+            return len([one.version async for one in self._pages(LIST_VERSIONS(self.name, (), id))])
         if writer := self._session.writers.existing():
             await self._per_loop(CollectionWriter).wait_for_earlier([(self.name, id)], timeout)
             await writer.outbox.drain(writer.outbox.next_serial)

@@ -7,11 +7,13 @@ from uuid import UUID
 
 from intentlog.features.collections.model import Current
 from intentlog.features.documents import filters
-from intentlog.features.documents.model import HeadRow, digest_of, path_of
+from intentlog.features.documents.model import THREAD_PREFIX, HeadRow, digest_of, path_of
 from intentlog.features.documents.sql import HEADS, IN_COLLECTION, LIVE
-from intentlog.protocol.rows import NodeKey
+from intentlog.protocol.limits import PAGE_ITEMS_MAX
+from intentlog.protocol.rows import DeadLetterRow, NodeKey
 from intentlog.stores.postgres.database import Database
 from intentlog.stores.postgres.nodes import is_erased
+from intentlog.stores.postgres.tables import columns
 
 _ID = 'left(id, 500) COLLATE "C"'  # As the index has it.
 _COMPARISONS = {"$eq": "=", "$gt": ">=", "$gte": ">=", "$lt": "<=", "$lte": "<="}
@@ -113,6 +115,20 @@ async def names(
     """
     rows = await database.fetch(sql, workspace_id, after, limit)
     return [(path, json.loads(metadata)["collection"]) for path, metadata in rows]
+
+
+async def dead_letters(
+    database: Database, workspace_id: int, after: DeadLetterRow | None
+) -> list[DeadLetterRow]:
+    """Return some of those that are in the episodes of documents."""
+    sql = f"""
+        SELECT {columns(DeadLetterRow, "d")} FROM intentlog.dead_letters d
+        JOIN intentlog.episodes e ON e.id = d.scope_id AND starts_with(e.thread, $2)
+        WHERE d.workspace_id = $1 AND ($3::uuid IS NULL OR (d.scope_id, d.intent_id) > ($3, $4))
+        ORDER BY d.scope_id, d.intent_id LIMIT {PAGE_ITEMS_MAX}
+    """
+    last = (after.scope_id, after.intent_id) if after else (None, None)
+    return await database.fetch_as(DeadLetterRow, sql, workspace_id, THREAD_PREFIX, *last)
 
 
 async def versions_left(

@@ -11,7 +11,9 @@ from intentlog.features.threads.model import digest
 from intentlog.protocol.errors import Refused
 from intentlog.protocol.fields import Label
 from intentlog.protocol.search_tags import VERSION_TAG, Tag, tags_about
+from intentlog.protocol.threads import SERVICE_THREAD
 
+THREAD_PREFIX = f"{SERVICE_THREAD}documents/"  # Of the threads that clients write versions to.
 SEGMENT_TYPE = "DOCUMENT"
 VALUE_MEDIA_TYPE = "application/vnd.intentlog.value+json"  # See `content.Value`.
 DEPTH_MAX = 16

@@ -17,7 +17,7 @@ from intentlog.features.documents.content import (
     ValueTooLarge,
     summarize,
 )
-from intentlog.features.documents.model import DocumentHasSubject
+from intentlog.features.documents.model import THREAD_PREFIX, DocumentHasSubject
 from intentlog.features.documents.rules import PutDocument
 from intentlog.features.threads.client import ATTEMPTS_MAX, Threads, keeps_moving
 from intentlog.features.threads.model import digest
@@ -30,7 +30,6 @@ from intentlog.protocol.errors import (
     NotFound,
     TooLarge,
 )
-from intentlog.protocol.threads import SERVICE_THREAD
 from intentlog.protocol.wire import Receipt, malformed
 
 _CHAINS_MAX = 4096
@@ -92,7 +91,7 @@ class Target:
 
     def __init__(self, collection: str, agent: str, subject: str | None) -> None:
         self.about = About(agent, subject)
-        self.thread = f"{SERVICE_THREAD}documents/{digest(collection, subject or '')}"
+        self.thread = f"{THREAD_PREFIX}{digest(collection, subject or '')}"
         self.episode_id: UUID | None = None  # The last that was chosen for it.
 
 

@@ -11,7 +11,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import VectorStore
 
 from intentlog import InvalidRequest, SyncClient
-from intentlog.features.collections import model, reads
+from intentlog.features.collections import model
 from intentlog.features.collections.client import Collection, Wait
 from intentlog.integrations.client_loop import OnClientLoop, default_client
 from intentlog.protocol.limits import QUERY_CHARS_MAX
@@ -188,9 +188,9 @@ async def _reuse_vectors(puts: list[Put], documents: Collection) -> list[Put]:
     """Give each put whose text is unchanged its stored vector, and return the others."""
     by_id = {put["id"]: put for put in puts}
     # One read says which exist, so new documents cost no read each.
-    stored = await documents._read(reads.LIST_CURRENT(documents.name, list(by_id)))
+    stored = [one.id async for one in documents.versions(ids=list(by_id))]
     get = partial(documents.get, vectors=True)
-    for one in await _each(get, [one.id for one in stored.items], _READS_AT_ONCE):
+    for one in await _each(get, stored, _READS_AT_ONCE):
         if one and one.vectors and not one.chunks and one.text == by_id[one.id]["text"]:
             by_id[one.id]["vectors"] = one.vectors
     return [put for put in puts if "vectors" not in put]

@@ -5,9 +5,12 @@ import asyncio
 import pytest
 
 from intentlog import OutcomeUnknown, QueueFull
+from intentlog.coordinator.entries import write_entries
 from intentlog.features.collections import sql
 from intentlog.features.collections.writer import CollectionWriter
+from intentlog.protocol.queue import partition_of
 from intentlog.stores.postgres import indexing
+from tests.support.deployment import intent
 
 WHY = {"authority": "law", "request_id": "r-1"}
 
@@ -107,3 +110,18 @@ async def test_erasure_takes_the_points_of_own_vectors(deployment):
             await docs.put(id, "", vectors=[vector], wait="complete")
         await docs.erase("a", **WHY)
     assert await points() == 1
+
+
+async def test_erasure_discards_the_documents_dead_letters(deployment):
+    async with deployment.serving(), deployment.client() as log:
+        episode_id = (await log.collection("c").put("a", "first")).episode_id
+    for id in "ab":
+        put = intent(episode_id, "document", collection="c", id=id)
+        await deployment.enqueue((put, b'{"value": {}, "text": "MARKER %s"}' % id.encode()))
+    taken = await deployment.stores.queue.take([partition_of(episode_id)], 2)
+    await write_entries(deployment.stores, taken.entries, fail_because="the test says so")
+    async with deployment.serving(), deployment.client() as log:
+        await log.collection("c").erase("a", authority="law", request_id="r-1")
+    await deployment.converge()
+    stored = await deployment.everything_in_s3()
+    assert (b"MARKER a" in stored, b"MARKER b" in stored) == (False, True)

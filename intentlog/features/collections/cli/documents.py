@@ -33,7 +33,6 @@ from intentlog.features.collections.cli.options import (
 )
 from intentlog.features.collections.sync.extracted import Unreadable
 from intentlog.features.collections.sync.text import read_text
-from intentlog.features.documents.reads import LIST_VERSIONS
 from intentlog.protocol.errors import InvalidRequest, NotFound
 from intentlog.protocol.limits import HITS_MAX
 from intentlog.protocol.search import SearchMode
@@ -186,15 +185,7 @@ def erase(
 ) -> None:
     """Erase every version of a document for good, with its id and metadata."""
     options = erasing.options(authority, request_id, by, wait, timeout, dry_run)
-    del options["dry_run"], options["progress"]
-
-    async def work(client: Client) -> int:
-        documents = client.collection(collection)
-        if dry_run:
-            # `history` leaves out deletions, which are versions that an erasure counts.
-            every = documents._pages(LIST_VERSIONS(collection, (), id))
-            return len([one.version async for one in every])
-        return await documents.erase(id, **options)
-
-    versions = count_of(with_client(work), "version")
+    del options["progress"]
+    count = with_client(lambda client: client.collection(collection).erase(id, **options))
+    versions = count_of(count, "version")
     echo(f"{'Would erase' if dry_run else 'Erased'} {versions} of {id!r} in {collection!r}.")
