@@ -58,6 +58,7 @@ async def test_dev_keeps_its_data_through_kill_9_and_leaves_nothing_on_ctrl_c(pr
     assert alive(children + first_children) == []
 
 
+@pytest.mark.slow
 async def test_dev_with_stores_only_lets_serve_run_the_service(processes, tmp_path):
     dev, children = await start_dev(processes, "--dir", "my stack", "--stores-only")
     env_file = tmp_path / "my stack/env"

@@ -68,6 +68,7 @@ def session_log(count):
 
 
 @pytest.mark.parametrize("log_of", [session_log, lambda n: chat(*(f"m{m % 5}" for m in range(n)))])
+@pytest.mark.slow
 async def test_a_log_that_has_grown_adds_only_its_new_messages(log, imports, log_of):
     results = [(await imports(log_of(n), name=f"{n}.json"))[0] for n in (16, 29, 20, 16)]
     assert [result["added"] for result in results] == [16, 13, 0, 0]

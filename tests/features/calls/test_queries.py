@@ -10,6 +10,7 @@ import pytest
 from intentlog import InvalidRequest, SyncClient
 from intentlog.features.calls import sql
 from intentlog.features.calls.rules import RecordModelCall, RecordToolCall
+from intentlog.recovery.check import check
 from tests.support.api import http_to
 from tests.support.records import WHY, listed
 from tests.support.spans import CONVERSATION, conversation, request
@@ -91,10 +92,11 @@ async def test_check_finds_a_changed_row(deployment):
     await deployment.index_all()
     assert await deployment.check() == []
     await deployment.sql("UPDATE intentlog.calls SET status = 'error' WHERE type = 'tool_call'")
-    [finding] = await deployment.check()
-    assert "the table `calls`" in finding
+    [finding] = (await check(deployment.stores, await deployment.search())).findings
+    assert (finding.kind, "the table `calls`" in finding.detail) == ("wrong_row", True)
 
 
+@pytest.mark.slow
 async def test_the_command_and_the_tables(workspace, log, processes, tmp_path):
     async def cli(*args):
         done = await processes.run(*args, env=workspace.env)

@@ -12,6 +12,8 @@ from intentlog.protocol.queue import partition_of
 from intentlog.stores.postgres import indexing
 from tests.support.deployment import intent
 
+pytestmark = pytest.mark.slow
+
 WHY = {"authority": "law", "request_id": "r-1"}
 
 
@@ -80,7 +82,6 @@ async def test_a_document_from_before_digests_can_be_deleted(service):
         assert await docs.get("a") is None
 
 
-@pytest.mark.slow
 async def test_erasure_takes_a_version_that_commits_while_it_runs(service, monkeypatch):
     async with service.client() as log, service.client() as other:
         docs, versions_left = log.collection("c"), sql.versions_left
@@ -98,7 +99,6 @@ async def test_erasure_takes_a_version_that_commits_while_it_runs(service, monke
         assert b"MARKER" not in await service.everything_in_s3()
 
 
-@pytest.mark.slow
 async def test_erasure_takes_the_points_of_own_vectors(deployment):
     async def points():
         row, index = await indexing.find(deployment.stores.database), await deployment.search()

@@ -96,6 +96,7 @@ async def test_chunks_are_kept_as_given(log):
     assert await found(docs, "four") == []
 
 
+@pytest.mark.slow
 async def test_own_vectors_are_searched_and_reindexed_with_no_model(deployment):
     async def expect(log):
         docs = log.collection("c", dimensions=3)

@@ -213,6 +213,7 @@ async def test_the_largest_row_is_written(log, outbox):
     assert await outbox.relay(log) == (1, 0)
 
 
+@pytest.mark.slow
 async def test_finding_the_next_rows_does_not_read_the_backlog(outbox):
     await outbox.db.execute("""
         INSERT INTO intentlog_outbox (action, thread, content)
@@ -277,6 +278,7 @@ async def test_work_is_bounded_and_a_busy_target_holds_up_no_other(outbox):
     assert 20 << 20 <= writer.bytes_max <= BYTES_AT_ONCE
 
 
+@pytest.mark.slow
 async def test_once_ends_though_rows_keep_coming(outbox):
     class Refilling:
         async def write(self, row):

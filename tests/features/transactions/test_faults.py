@@ -21,6 +21,8 @@ from tests.faults.document_operations import transaction
 from tests.support.broken_rules import before_each_append
 from tests.support.deployment import eventually, intent
 
+pytestmark = pytest.mark.slow
+
 WHY = {"authority": "law", "request_id": "r-1"}
 COSTLY = 2 * QUICK_STEPS
 
@@ -44,7 +46,6 @@ def break_on_bad(content):
         raise ZeroDivisionError
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("position", [0, 1])
 async def test_a_write_that_breaks_its_rule_fails_only_its_transaction(
     deployment, monkeypatch, position
@@ -113,12 +114,10 @@ async def in_one_batch(deployment, *sizes):
             return await results
 
 
-@pytest.mark.slow
 async def test_many_costly_ones_all_commit(deployment):
     assert await in_one_batch(deployment, *[[COSTLY]] * 6) == [None] * 6
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[[COSTLY], [COSTLY]], [[QUICK_STEPS // 8, COSTLY]]])
 async def test_of_those_whose_work_times_out_only_the_first_is_refused(
     deployment, monkeypatch, sizes
@@ -135,7 +134,6 @@ async def test_of_those_whose_work_times_out_only_the_first_is_refused(
     assert "could not work this out" in str(refused)
 
 
-@pytest.mark.slow
 async def test_two_workers_that_race_for_keys_in_opposite_orders_use_each_once(deployment):
     one, other = await deployment.new_episode(), await deployment.new_episode()
     await deployment.enqueue(
@@ -183,7 +181,6 @@ async def test_recovery_does_not_cut_one_in_two(deployment, monkeypatch):
     assert await deployment.contents(one) == [b"a", b"b"]
 
 
-@pytest.mark.slow
 async def test_erasure_waits_for_a_queued_copy_in_another_partition(deployment):
     first = await deployment.new_episode()
     while partition_of(erased := await deployment.new_episode()) == partition_of(first):

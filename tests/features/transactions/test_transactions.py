@@ -137,6 +137,7 @@ async def test_it_cannot_reach_another_workspace(workspace):
         assert (await texts(theirs)).count("noted") == (await texts(one)).count("noted") == 1
 
 
+@pytest.mark.slow
 async def test_a_repeat_after_an_erasure_brings_nothing_back(deployment):
     async with deployment.serving(), deployment.client() as log:
         one, other = await two_episodes(log)

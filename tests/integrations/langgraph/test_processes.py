@@ -78,6 +78,7 @@ def saver():
 """
 
 
+@pytest.mark.slow
 async def test_the_copy_command_moves_threads_and_a_second_run_adds_only_what_is_new(
     workspace, processes, new_saver, tmp_path
 ):

@@ -116,6 +116,7 @@ async def test_writes_that_wait_for_one_opening_share_its_time_out(workspace, ne
 
 
 @in_a_thread
+@pytest.mark.slow
 def test_two_processes_with_their_own_tags_share_a_thread(new_saver):
     def converse(name):
         agent = graph(saver=new_saver())
@@ -151,6 +152,7 @@ def test_a_graph_that_a_node_calls_does_not_bring_a_deleted_thread_back(
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.slow
 async def test_async_runs_in_two_processes_with_handlers_record_once(
     new_saver, new_client, durability
 ):

@@ -60,6 +60,7 @@ def comparable(result):
 
 
 @in_a_thread
+@pytest.mark.slow
 def test_it_answers_as_the_in_memory_store_does(new_client):
     client = new_client()
 
