@@ -17,6 +17,7 @@ from intentlog.coordinator.worker import Worker
 from intentlog.features.calls.rules import RecordModelCall, RecordToolCall
 from intentlog.features.checkpoints.reads import HideThread
 from intentlog.features.checkpoints.rules import SaveCheckpoint
+from intentlog.features.collections.reads import DocumentErasure
 from intentlog.features.documents.content import Value
 from intentlog.features.documents.rules import PutDocument
 from intentlog.features.gates.rules import DecideGate, RaiseGate
@@ -48,6 +49,7 @@ from intentlog.protocol.operations.context import AddContext
 from intentlog.protocol.operations.finish import Finish
 from intentlog.protocol.operations.open import Open
 from intentlog.protocol.operations.signal import AddSignal
+from intentlog.protocol.operations.transaction import Transaction
 from intentlog.protocol.views import BulkErasureRequest
 from intentlog.protocol.wire import EpisodeKey, HttpEntry, Intent, Receipt, Upload, WriteRequest
 from intentlog.recovery.report import Report
@@ -98,6 +100,9 @@ ASKED = {
     "/v1/subjects/episodes": [{"subject": Markers().text("Open.subject", EPISODE)}],
     **dict.fromkeys(("/v1/documents/search", "/v1/documents/namespaces"), (COLLECTION,)),
     **dict.fromkeys(("/v1/documents/get", "/v1/documents/history"), (COLLECTION | DOCUMENT,)),
+    **dict.fromkeys(("/v1/collections/list", "/v1/collections/current"), (COLLECTION,)),
+    "/v1/collections/get": [COLLECTION | {"id": DOCUMENT["id"]}],
+    "/v1/collections/search": [COLLECTION | {"query": "zq"}],
     "/v1/state/reckon": [{"agent": "bob"}],
     "/v1/state/preview": [{"source": "side"}, {"source": "main", "into": "side"}],
     "/v1/state/diff": [{}, {"before": str(UUID(int=0))}, {"before": "side"}],
@@ -196,6 +201,7 @@ async def write_everything(deployment, caller):
         caller.group = "record"
         await write_the_record(caller)
         await write_the_thread(caller)
+        await write_a_transaction(caller)
         caller.group = "state"
         await write_the_state(deployment, caller)
 
@@ -211,6 +217,7 @@ async def write_everything(deployment, caller):
     for kind in ("threads", "subjects"):
         erasure = await caller.post(f"/v1/{kind}/erase", caller.filled(BulkErasureRequest, **WHY))
         caller.erasure_ids.append(erasure["erasure_id"])
+    await caller.post("/v1/collections/erase", caller.filled(DocumentErasure, **WHY))
     await caller.post("/v1/subjects/reopen", caller.filled(SubjectQuery))
     async with deployment.serving(["worker"]):
         await caller.post("/v1/intents", {"entries": [{"intent": caller.intent(Finish())}]})
@@ -259,6 +266,17 @@ async def write_the_thread(caller):
     )
     await caller.send(RecordToolCall, lambda text: TOOL_CALL | {"gen_ai.tool.name": text})
     await caller.send(PutDocument, lambda text: Value({text: text}, text))
+
+
+async def write_a_transaction(caller):
+    text = caller.text("Transaction.content")
+    put = caller.filled(PutDocument, namespace=())
+    document = encode(Value({text: text}, text, [f"{text} in a chunk"], [[1, 0]]))
+    writes = [{"episode": caller.episode_id, "op": put, "content": document}]
+    leader = Intent(1, caller.episode_id, caller.filled(Transaction), uuid4())
+    body = {"entries": [{"intent": leader, "content": encode(writes)}]}
+    [answer] = (await caller.post("/v1/intents", body))["answers"]
+    caller._kept(*answer["receipt"]["details"]["receipts"])
 
 
 async def write_the_state(deployment, caller):

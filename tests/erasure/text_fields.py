@@ -34,6 +34,7 @@ PERMANENT = {
         Erase.authority Erase.request_id Erase.by
         WorkspaceErasure.authority WorkspaceErasure.request_id WorkspaceErasure.by
         BulkErasureRequest.authority BulkErasureRequest.request_id BulkErasureRequest.by
+        DocumentErasure.authority DocumentErasure.request_id DocumentErasure.by
     """,
     "The name of what recorded a message": "MessageKey.source",
     "A witness's record": """
