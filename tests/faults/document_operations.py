@@ -71,7 +71,9 @@ class IndexOwnVectors(Operation):
         row = await indexing.find(self.deployment.stores.database)
         [own] = set(row.every_collection()) - set(row.collections().values())
         points = await (await self.deployment.search()).index.scroll(own, after=None, limit=9)
-        assert len(points) == len(await self.deployment.find("old new")) > 0
+        # A replaced version keeps its point, and search leaves it out.
+        indexes = sorted(place.sequence_index for _, place in points)
+        assert (indexes, await self.deployment.find("old new")) == ([1, 2], ["new"])
 
 
 DOCUMENT_OPERATIONS = [Transact, IndexOwnVectors]
