@@ -26,8 +26,8 @@ _STORE_URLS = {
 # Many reads are POSTs too, so the method does not tell.
 HTTP_WRITE = re.compile(
     rb"""POST[ ]/v1/(
-        intents | episodes/[^/ ]+/attachments
-        | erasure/workspace | (threads|subjects)/erase | subjects/reopen
+        intents | traces | episodes/[^/ ]+/attachments
+        | erasure/workspace | (threads|subjects|collections)/erase | subjects/reopen
         | checkpoints/hide-(thread|runs) | state/drafts(/amend)?
     )[ ?]""",
     re.VERBOSE,

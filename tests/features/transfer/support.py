@@ -6,12 +6,13 @@ from io import BytesIO
 
 import pytest
 
+from intentlog.features.calls.rules import RecordToolCall
 from intentlog.features.transfer.exporter import export_workspace
 from intentlog.features.transfer.importer import import_workspace
 from intentlog.features.transfer.model import Expected
 from intentlog.state import DELETE, Held
 from tests.support.records import WHY, full_episode, sealed
-from tests.support.threads import every_write, open_thread
+from tests.support.threads import TOOL_CALL, every_write, open_thread
 
 ROOT_KEY = sha256(b"root").digest()
 INTENT = {"intent": "For the test"}
@@ -91,6 +92,7 @@ async def fill(deployment):
             agent="writer", subject="CONFIDENTIAL subject", title="CONFIDENTIAL"
         )
         await gone.append("CONFIDENTIAL of a subject")
+        await gone._write(RecordToolCall, json.dumps(TOOL_CALL | {"trace_id": "ab" * 16}))
         for node in (made.erased, erased_commit):
             await episode.erase(node, wait="committed", **WHY)
         made.erasure = await log.subjects.erase("CONFIDENTIAL subject", **WHY)
