@@ -11,7 +11,8 @@ from intentlog.protocol.charsets import encodable
 from intentlog.protocol.errors import BadSetup
 from intentlog.protocol.json_keys import repeated
 from intentlog.protocol.limits import NAME_CHARS_MAX
-from intentlog.protocol.messages.model import Bookkeeping, Said
+from intentlog.protocol.messages.model import Bookkeeping, ChatMessage, Said
+from intentlog.protocol.messages.parts import parts_of
 from intentlog.protocol.messages.reading import recognize
 from intentlog.transcripts import containers, first_release
 from intentlog.transcripts.containers import LISTS, Fields
@@ -68,6 +69,7 @@ class _Reader:
         self._scratch = scratch
         self._tree = tree
         self._count = 0
+        self._last: Said | None = None
 
     def read(self) -> Iterator[Found]:
         stream, grouper, in_lines = self._stream, Grouper(), False
@@ -103,6 +105,10 @@ class _Reader:
                 self._skipped.count(BOOKKEEPING, [said.name])
                 grouper.name(said.conversation_id)
                 return
+            if said and said.may_be_copy and _repeats(said, self._last):
+                self._skipped.count(BOOKKEEPING, ["result"])
+                return
+            self._last = said
             self._skipped.is_transcript |= bool(said)
             if oldest := grouper.add(value, Message.of(said, value), said):
                 yield from self._end(oldest, {})
@@ -247,6 +253,13 @@ class _Reader:
             if is_start and self._scratch.execute(seen, (digest,)).fetchone():
                 conversation.repeats = length
         conversation.copy_number = count_again(self._scratch, digest)
+
+
+def _repeats(said: Said, last: Said | None) -> bool:
+    if last is None or last.role != said.role:
+        return False
+    new, old = (ChatMessage(one.role, list(parts_of(one.content))).text for one in (said, last))
+    return f"\n{old.strip()}".endswith(f"\n{new.strip()}")
 
 
 def _is_message(value: object) -> bool:

@@ -360,3 +360,18 @@ def test_public_transcripts(public_data):
     assert summaries(tree)[3] == "user CONVERSATION hi again"
     originals = json.loads((public_data / "transcripts/sharegpt_cot.json").read_text())
     assert list(map(values, shared)) == [one["conversations"] for one in originals]
+
+
+@pytest.mark.parametrize(
+    ("before", "more", "expected"),
+    [
+        ("assistant", {}, ["42"]),
+        ("user", {}, ["42", "42"]),
+        ("assistant", {"structured_output": {"n": 42}}, ["42", '42\n{"n": 42}']),
+    ],
+)
+def test_a_runs_result_is_bookkeeping_only_if_it_is_a_copy(before, more, expected):
+    said = {"type": before, "message": {"role": before, "content": "42"}}
+    result = {"type": "result", "subtype": "success", "result": "42", **more}
+    [conversation], _ = read(lines([said, result]))
+    assert [readable(one.content, MESSAGE_MEDIA_TYPE) for one in conversation] == expected

@@ -57,6 +57,7 @@ class Said(NamedTuple):
     id: str | None = None
     replaces: str | None = None
     is_draft: bool = False  # Whether such a later one is to be expected.
+    may_be_copy: bool = False  # If the last message ends with its text, it is bookkeeping.
 
 
 class Bookkeeping(NamedTuple):

@@ -1,5 +1,6 @@
 """Claude Code's logs, and others whose events wrap a message."""
 
+import json
 from typing import Any
 
 from intentlog.protocol.messages.model import Bookkeeping, Reading, Said
@@ -26,6 +27,10 @@ def read(item: dict[str, Any]) -> Reading:
             return Said("user", prompt, replaces=_prompt(prompt))
         case {"type": "system", "subtype": str(), "content": str(notice)}:
             return Said("system", notice)
+        case {"type": "result", "subtype": "success", "structured_output": dict() | list() as data}:
+            return Said("assistant", [item.get("result"), json.dumps(data, ensure_ascii=False)])
+        case {"type": "result", "subtype": "success", "result": str(answer)} if answer.strip():
+            return Said("assistant", answer, may_be_copy=True)
         case {"type": "system" | "result", "subtype": str(kind)} if kind in _SUBTYPES:
             return Bookkeeping(kind)
         case {"type": str(kind)} if kind in _BOOKKEEPING:
