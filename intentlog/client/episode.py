@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from os import PathLike
-from typing import Any, Literal, Self, Unpack, cast
+from typing import Any, Literal, Self, Unpack, cast, get_args
 from uuid import UUID, uuid4
 
 import msgspec
@@ -44,6 +44,8 @@ from intentlog.protocol.views import EpisodeInfo, ErasureReport, Seal
 from intentlog.protocol.wire import Receipt, Upload, malformed
 
 Nodes = NodeRef | Sequence[NodeRef] | None
+Wait = Literal["committed", "keyword", "complete"]  # How far a searchable write must have come.
+WAITS = get_args(Wait)
 
 
 class SegmentOptions(WriteOptions, total=False):
@@ -79,14 +81,14 @@ class CoreEpisode(EpisodeWriter):
         self,
         content: str | bytes,
         *,
-        wait: Literal["committed", "keyword", "complete"] = "committed",
+        wait: Wait = "committed",
         **options: Unpack[SegmentOptions],
     ) -> Receipt:
         """Add a segment, and return once it is committed or, if asked, searchable too.
 
         With `wait="keyword"` it can then be found by its words, and with "complete" by meaning too.
         """
-        check_wait(wait, ("committed", "keyword", "complete"))
+        check_wait(wait, WAITS)
         timeout = options.get("timeout")
         pending = await self._submit(partial(append_of, self.id), content, options)
         receipt = await pending.result(timeout)

@@ -10,11 +10,11 @@ import {
   type PutFields,
   putWrite,
 } from "./document-writes.js";
-import { InvalidRequest, NotComplete } from "./errors.js";
+import { NotComplete } from "./errors.js";
 import { pages, type Session } from "./session.js";
 import { polls } from "./time.js";
 import type { CallOptions, Receipt, Schemas } from "./types.js";
-import { waitIndexed } from "./waits.js";
+import { checkWait, waitIndexed } from "./waits.js";
 
 export type Document = Schemas["Document"];
 export type DocumentReceipt = Receipt & { version: number; changed: boolean };
@@ -40,11 +40,7 @@ export class Collection {
   /** Replace the whole document. If nothing differs, this adds no version. */
   async put(id: string, text: string, options: PutOptions = {}): Promise<DocumentReceipt> {
     const [how, { wait = "committed", ...fields }] = split(options);
-    if (!["committed", "keyword", "complete"].includes(wait)) {
-      throw new InvalidRequest(
-        '`wait` is "committed", "keyword" or "complete". Nothing was written.',
-      );
-    }
+    checkWait(wait);
     const receipt = await this.#inTurn(id, putWrite(this.name, id, text, fields), how);
     if (wait !== "committed") {
       const body = { collection: this.name, ids: [id] };

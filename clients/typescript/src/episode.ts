@@ -2,7 +2,6 @@
 
 import { type Attachable, type AttachOptions, download, upload } from "./attachments.js";
 import { withContent } from "./content.js";
-import { InvalidRequest } from "./errors.js";
 import { type FollowOptions, follow } from "./follow.js";
 import { nodeId } from "./ids.js";
 import { plainJson } from "./json.js";
@@ -25,7 +24,7 @@ import type {
   Segment,
   WriteOptions,
 } from "./types.js";
-import { waitGate, waitIndexed, waitSealed } from "./waits.js";
+import { checkWait, waitGate, waitIndexed, waitSealed } from "./waits.js";
 
 export type SubmitOptions = WriteOptions &
   Omit<Fields<"append">, "approval"> & {
@@ -63,11 +62,7 @@ export class Episode {
   /** Add a segment, and return once it is committed or, if asked, searchable too. */
   async append(content: Content, options: AppendOptions = {}): Promise<Receipt> {
     const { wait = "committed", ...rest } = options;
-    if (!["committed", "keyword", "complete"].includes(wait)) {
-      throw new InvalidRequest(
-        '`wait` is "committed", "keyword" or "complete". Nothing was written.',
-      );
-    }
+    checkWait(wait);
     const receipt = await (await this.submit(content, rest)).result(options);
     if (wait !== "committed" && options.index !== false) {
       await waitIndexed(this.#session, receipt, wait, options);

@@ -3,6 +3,7 @@
 import {
   CorruptData,
   IntentlogError,
+  InvalidRequest,
   NotComplete,
   NotDecided,
   NotSealed,
@@ -13,6 +14,11 @@ import { polls } from "./time.js";
 import type { CallOptions, EpisodeInfo, GateInfo, Receipt, Seal } from "./types.js";
 
 const ENDED = ["CLOSED", "SEALED", "ARCHIVED"];
+
+export function checkWait(wait: string): void {
+  if (["committed", "keyword", "complete"].includes(wait)) return;
+  throw new InvalidRequest('`wait` is "committed", "keyword" or "complete". Nothing was written.');
+}
 
 export async function waitIndexed(
   session: Session,

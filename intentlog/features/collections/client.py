@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack
 import msgspec
 
 from intentlog.client.blocking import Blocking, blocking
-from intentlog.client.episode import check_wait
+from intentlog.client.episode import WAITS, Wait, check_wait
 from intentlog.client.erasure import ErasureMonitor
 from intentlog.client.namespace import Namespace, SyncNamespace, read_method
 from intentlog.client.session import HasSession
@@ -29,8 +29,6 @@ from intentlog.protocol.fields import check_metadata
 from intentlog.protocol.reads import GET_ERASURE_REPORT
 from intentlog.protocol.rows import NodeKey
 from intentlog.protocol.search import SearchMode
-
-Wait = Literal["committed", "keyword", "complete"]
 
 _PUTS_AT_ONCE = 1024
 
@@ -76,7 +74,7 @@ class Collection(Namespace):
         timeout: float | None = None,
     ) -> builtins.list[DocumentReceipt]:
         """Put each, given as the arguments of `put`. A failure stops those not yet sent."""
-        check_wait(wait, ("committed", "keyword", "complete"))
+        check_wait(wait, WAITS)
         waiting, receipts = enumerate(documents), dict[int, DocumentReceipt]()
 
         async def put_some() -> None:
@@ -102,7 +100,7 @@ class Collection(Namespace):
         **options: Unpack[DeleteOptions],
     ) -> DocumentReceipt:
         """Search and reads lose it at the commit, whatever `wait` is. Its versions stay."""
-        check_wait(wait, ("committed", "keyword", "complete"))
+        check_wait(wait, WAITS)
         return await self._per_loop(CollectionWriter).send(
             self.name, puts.delete(self.name, id, options), timeout
         )
@@ -181,7 +179,7 @@ class Collection(Namespace):
         return len(erased)
 
     async def _send(self, write: puts.Write, wait: Wait, timeout: float | None) -> DocumentReceipt:
-        check_wait(wait, ("committed", "keyword", "complete"))
+        check_wait(wait, WAITS)
         writer = self._per_loop(CollectionWriter)
         receipt = await writer.send(self.name, write, timeout)
         if receipt.node_id == receipt.episode_id:  # The service found it unchanged.

@@ -11,8 +11,9 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import VectorStore
 
 from intentlog import InvalidRequest, SyncClient
+from intentlog.client.episode import Wait
 from intentlog.features.collections import model
-from intentlog.features.collections.client import Collection, Wait
+from intentlog.features.collections.client import Collection
 from intentlog.integrations.client_loop import OnClientLoop, default_client
 from intentlog.protocol.limits import QUERY_CHARS_MAX
 

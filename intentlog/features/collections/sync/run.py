@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
+from intentlog.client.episode import Wait
 from intentlog.features.collections import puts
-from intentlog.features.collections.client import Collection, Wait
+from intentlog.features.collections.client import Collection
 from intentlog.features.collections.model import Current
 from intentlog.features.collections.sync.extracted import Unreadable
 from intentlog.features.collections.sync.folder import File, Skip
